@@ -7,7 +7,9 @@ import msgspec
 Direction = Literal["minimize", "maximize"]
 SandboxMode = Literal["bwrap", "landlock", "none"]
 Outcome = Literal["exited", "timed_out", "out_of_memory", "stalled", "interrupted"]
-FailureKind = Literal["transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted"]
+FailureKind = Literal[
+    "transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted", "empty"
+]
 
 
 class Value(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,6 +101,7 @@ class Environment(Value, frozen=True, kw_only=True):
     memory_bytes: int
     gpus: tuple[str, ...] = ()  # For people and models: the name and memory of each GPU in the pool.
     compilers: tuple[str, ...] = ()
+    pretrained: tuple[str, ...] = ()  # The models in the mounts, by the names that load them.
 
 
 class Enforcement(Value, frozen=True, kw_only=True):

@@ -17,9 +17,10 @@ from eventflow.evaluation.files import walk
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.finishing import Finishing
 from eventflow.runtime.researchers import Researchers
-from eventflow.runtime.result import publish, summarize
+from eventflow.runtime.result import publish
 from eventflow.runtime.scoring import evaluate_submission
 from eventflow.runtime.setup import Equipment
+from eventflow.runtime.summary import summarize
 from eventflow.runtime.sweep import droppable
 from eventflow.runtime.workspaces import Workspaces, scratch_of
 from eventflow.store.database import DiskFullError
