@@ -12,7 +12,7 @@ from eventflow.core import actions as do
 from eventflow.core import budget
 from eventflow.core import events as ev
 from eventflow.core.decide import decide
-from eventflow.core.effects import effects
+from eventflow.core.effects import Effect, effects
 from eventflow.core.evolve import evolve, fold
 from eventflow.core.state import RunState
 from eventflow.core.values import Change, Evidence, Pool, Process, Spend, Usage
@@ -20,6 +20,7 @@ from tests.given import run_started
 from tests.promises import Promises
 
 MAX_EVENTS = 20_000
+NEVER_MS = 10**15
 
 
 class Crash(Exception):
@@ -64,7 +65,7 @@ class Simulation:
         self.rng = random.Random(seed)
         self.events = [_first_event(self.rng)]
         self.state = evolve(None, self.events[0])
-        self.promises = Promises(self.state)
+        self.promises = Promises(self.events[0])
         self.due = {}  # When each running effect next reports.
         self.clock_ms = 0
         self.crash_chance = self.rng.choice([0, 0.002, 0.02])
@@ -85,10 +86,10 @@ class Simulation:
     def commit(self, event):
         assert len(self.events) < MAX_EVENTS, "the run never ends"
         event = ev.decode(ev.encode(event))
-        self.promises.before(event)
+        self.promises.see(event)
         evolve(self.state, event)
         self.events.append(event)
-        self.promises.after(event)
+        self.promises.agrees_with(self.state)
         if self.resumes_left and self.rng.random() < self.crash_chance:
             raise Crash
 
@@ -99,6 +100,7 @@ class Simulation:
     def settle(self):
         while event := decide(self.state):
             self.commit(event)
+        self.promises.settled()
         wanted = effects(self.state)
         self.due = {effect: self.due.get(effect) or self.start(effect) for effect in wanted}
 
@@ -159,6 +161,8 @@ class Simulation:
         timer_ms = budget.next_deadline_ms(state)
         if not state.halted and (effect is None or timer_ms <= self.due[effect]):
             self.clock_ms = timer_ms
+            if not waiting and not state.options.time_ms and self.due[effect] == NEVER_MS:
+                self.clock_ms += 600_000  # Nothing but endless jobs: hours pass in a few heartbeats.
             return self.record(ev.Heartbeat())
         if not state.halted:
             self.clock_ms = max(self.clock_ms, self.due[effect])
@@ -195,7 +199,10 @@ class Simulation:
         return ev.ToolFinished(ok=True, output="x" * self.rng.choice([10, 3_000]), written=written)
 
     def command(self, worker, seq):
-        if self.state.commands[seq].process is None:
+        command = self.state.commands[seq]
+        if command.process is None:
+            if command.request.background and self.rng.random() < 0.2:
+                self.due[Effect("command", seq, worker.name)] = NEVER_MS
             return ev.CommandStarted(command_seq=seq, process=Process(host="here", pid=seq, started=0))
         outcome = self.rng.choice(["timed_out", "out_of_memory", "stalled"]) if self.faulty() else "exited"
         code = int(self.faulty()) if outcome == "exited" else None
@@ -273,9 +280,20 @@ class Simulation:
             spend = Spend(input_tokens=chars // 4, cost=0.05, estimated=True)
             return ev.PromptSent(messages=(), tools="", chars=chars, fixed_chars=5_000, estimate=spend)
         if self.faulty():
-            kind = rng.choice(["transient"] * 9 + ["adjusted", "overflow", "filtered", "quota", "refused"])
-            wait_ms = rng.choice([500, 4_000]) if kind in ("transient", "quota", "refused") else 0
-            return ev.ModelFailed(**call, kind=kind, wait_ms=wait_ms, asked_to_wait=rng.random() < 0.2)
+            kind = rng.choice(
+                ["transient"] * 9
+                + ["adjusted", "overflow", "overflow", "filtered", "empty", "quota", "refused"]
+            )
+            guessed = kind == "overflow" and rng.random() < 0.5
+            waits = guessed or kind in ("transient", "empty", "quota", "refused")
+            return ev.ModelFailed(
+                **call,
+                kind=kind,
+                wait_ms=rng.choice([500, 4_000]) if waits else 0,
+                asked_to_wait=rng.random() < 0.2,
+                answered=rng.random() < 0.5,
+                guessed=guessed,
+            )
         actions = (
             [] if self.faulty() or turn.fold else [self.act(worker) for _ in range(rng.choice([1, 1, 3]))]
         )

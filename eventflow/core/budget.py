@@ -8,7 +8,7 @@ from eventflow.core.values import gain
 HEARTBEAT_MS = 5_000
 OVERTIME_MS = 3_000  # Past --time, for warned commands to exit and their work to be stored.
 BLEND_MEMBERS = 5
-_BLEND_MS = 4_000
+_BLEND_START_MS = 4_000
 RAISE_TO_GO_ON: dict[ev.StopReason, str] = {
     "time": "--time DURATION",
     "cost": "--max-cost USD",
@@ -26,11 +26,20 @@ def research_deadline_ms(state: RunState) -> int | None:
     time_ms = state.options.time_ms
     if time_ms is None:
         return None
-    needed_ms = state.evaluation_ms + _BLEND_MS * bool(state.candidates)
+    needed_ms = state.evaluation_ms + _blend_ms(state)
     if state.task.has_test_rows:
         # A rerun trains on a quarter more rows than the run that was timed.
         needed_ms += sum(member.elapsed_ms for member in state.candidates[:BLEND_MEMBERS]) * 3 // 2
     return time_ms - min(needed_ms, time_ms // 5)
+
+
+def _blend_ms(state: RunState) -> int:
+    """To try a candidate in the blend, or to mix a member in, takes at most about as long as to score it."""
+    if not state.candidates:
+        return 0
+    mixes = 2 if state.task.has_test_rows else 1
+    files = len(state.candidates) + mixes * min(len(state.candidates), BLEND_MEMBERS)
+    return _BLEND_START_MS + files * state.candidates[0].scoring_ms
 
 
 def floor_deadline_ms(state: RunState) -> int | None:
@@ -131,10 +140,3 @@ def standing(state: RunState) -> ev.Standing:
         stage=best.number if best else None,
         score=best.score if best else None,
     )
-
-
-def outage_patience_ms(state: RunState) -> int:
-    """How long a failing service is retried before the run pauses: a hundredth of the time, within bounds."""
-    if not state.resources.calls:
-        return 5_000  # It has never answered, so its address is more likely wrong than down.
-    return min(max((state.options.time_ms or 0) // 100, 15_000), 600_000)

@@ -5,7 +5,7 @@ from functools import partial
 from eventflow.core import events as ev
 from eventflow.core.actions import Action, Bash, Delegate, Finish, Invalid, Job, Report, Submit, ToolCall
 from eventflow.core.budget import floor_deadline_ms, standing
-from eventflow.core.scheduling import share
+from eventflow.core.scheduling import fits_at_once, share
 from eventflow.core.state import OpenCall, RunState, Worker
 from eventflow.core.units import headline
 
@@ -27,6 +27,8 @@ def advance(state: RunState, worker: Worker, call: OpenCall, *, dismissed: bool)
     """A `dismissed` worker starts nothing new, and only answers."""
     action, thread = call.call.action, worker.thread
     answer = partial(_answer, state, worker, call)
+    if call.refusal:
+        return answer(call.refusal)
     if call.command_seq in state.commands:
         return ev.CommandAwaited(worker=worker.name, command_seq=call.command_seq or 0)
     if call.started:
@@ -86,12 +88,15 @@ def _answer(
 
 
 def _run(state: RunState, worker: Worker, call: OpenCall, bash: Bash) -> ev.Event:
-    pool, (cpus, gpus) = state.pool(worker.name), share(state, worker)
+    pool, (cpus, gpus) = state.pool(worker.name), share(state, worker, background=bash.background)
     cpus, gpus = cpus if bash.cpus is None else bash.cpus, gpus if bash.gpus is None else bash.gpus
     if cpus > len(pool.cpus) or gpus > len(pool.gpus):
         return _answer(state, worker, call, "impossible", f"cpus={len(pool.cpus)}, gpus={len(pool.gpus)}")
     if bash.background and len(state.commands_of(worker)) >= MAX_JOBS:
         return _answer(state, worker, call, "too_many_jobs", str(MAX_JOBS))
+    # A worker that waited while it held a job could wait for itself, or for one that waits for it.
+    if state.commands_of(worker) and not bash.background and not fits_at_once(state, worker, cpus, gpus):
+        return _answer(state, worker, call, "held_by_jobs")
     untimed = bash.background or state.branch(worker).opened.researcher == "floor"
     timeout_ms = _UNLIMITED_MS if untimed else state.policy.command_timeout_ms
     if bash.timeout:

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from eventflow.core import budget, steps
 from eventflow.core import events as ev
+from eventflow.core.ending import end_research
 from eventflow.core.estra import researcher_for
 from eventflow.core.final import next_final_step
 from eventflow.core.scheduling import schedule
 from eventflow.core.state import RunState
 from eventflow.core.units import format_size
 
-POLICY_VERSION = 1
+POLICY_VERSION = 2
 _CHANGED_TASK_VERDICTS = 3
 
 
@@ -26,7 +27,7 @@ def decide(state: RunState) -> ev.Event | None:
 
 def _decide(state: RunState) -> ev.Event | None:
     if state.status == "researching" and (reason := budget.stop_rule(state)):
-        return ev.ResearchEnded(reason=reason)
+        return end_research(state, reason)
     if state.status == "researching" and state.changed_task_verdicts >= _CHANGED_TASK_VERDICTS:
         detail = f"No result can pass the gate, as {state.task_change}. Put the original back, and resume."
         return ev.PauseRequested(reason="task_changed", detail=detail)
@@ -68,7 +69,7 @@ def _notice_standstill(state: RunState) -> ev.Event | None:
     if (working and not placed) or any(worker.phase != "ready" for worker in placed):
         return None
     reason = budget.spent_on_calls(state) if state.options.has_model else "exhausted"
-    return reason and ev.ResearchEnded(reason=reason)
+    return reason and end_research(state, reason)
 
 
 def _close(state: RunState) -> ev.Event | None:

@@ -50,7 +50,11 @@ PauseReason = Literal[
 SnapshotCause = Literal["work", "user", "recovery", "undo"]
 Refusal = Literal[
     "invalid", "skipped", "interrupted", "impossible", "no_such_job", "too_many_jobs", "jobs_running",
-    "needs_command", "no_such_role",
+    "needs_command", "no_such_role", "held_by_jobs", "still_running",
+]  # fmt: skip
+Cause = Literal[
+    "service", "no_tool_calls", "cut_replies", "filtered_replies", "invalid_calls", "failing_commands",
+    "invalid_results", "memory", "floor", "short_of_time",
 ]  # fmt: skip
 
 EVENT_TYPES: list[type["Event"]] = []
@@ -163,6 +167,8 @@ class Heartbeat(Event, frozen=True, kw_only=True, tag="heartbeat"):
 class CrashNoticed(Event, frozen=True, kw_only=True, tag="crash_noticed"):
     """The controller died. Its clock is charged one heartbeat interval."""
 
+    outputs: dict[int, str] = {}  # What each running command had printed.
+
 
 class Steered(Event, frozen=True, kw_only=True, tag="steered"):
     """The user gave guidance."""
@@ -198,6 +204,7 @@ class ResearchEnded(Decision, frozen=True, kw_only=True, tag="research_ended"):
     """A stop rule holds. Workers wind down, and the final answer is made."""
 
     reason: StopReason
+    cause: Cause | None = None  # What kept the run from doing better, if that was not the rule itself.
     detail: str = ""
 
 
@@ -224,6 +231,8 @@ class WorkerLost(Event, frozen=True, kw_only=True, tag="worker_lost"):
 
 class WorkInterrupted(Decision, frozen=True, kw_only=True, tag="work_interrupted"):
     """What the worker was doing is given up; with no worker, a step of the final answer or a sweep is."""
+
+    refusal: Refusal | None = None  # How the open tool call is answered, when a wait was too long.
 
 
 class WorkerStopped(Decision, frozen=True, kw_only=True, tag="worker_stopped"):
@@ -312,7 +321,9 @@ class ModelFailed(Event, frozen=True, kw_only=True, tag="model_failed"):
     message: str = ""
     body: str = ""
     wait_ms: int = 0  # Before the next attempt.
-    asked_to_wait: bool = False  # The wait is the service's own.
+    asked_to_wait: bool = False  # The service asked for a wait.
+    answered: bool = False  # The service was reached.
+    guessed: bool = False  # The service gave no reason, and an overflow is only the likeliest one.
     window_tokens: int | None = None
     quirk: str | None = None
     unsent_chars: int | None = None  # The size of a prompt that was too large to be worth sending.
@@ -325,6 +336,7 @@ class StepProposed(Event, frozen=True, kw_only=True, tag="step_proposed"):
 
     calls: tuple[ToolCall, ...] = ()
     idea: str | None = None
+    short_of_time: bool = False  # Ideas are left, but none fits the time.
 
 
 class MemoryFolded(Event, frozen=True, kw_only=True, tag="memory_folded"):

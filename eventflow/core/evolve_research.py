@@ -6,6 +6,7 @@ from zlib import crc32
 from eventflow.core import events as ev
 from eventflow.core.evolve_run import NOTE_CHARS, settle_claim, worker_of
 from eventflow.core.evolve_work import add_result
+from eventflow.core.setbacks import Setbacks
 from eventflow.core.state import (
     Answer,
     Attempt,
@@ -70,11 +71,14 @@ def on_workspace_restored(state: RunState, event: ev.WorkspaceRestored) -> None:
     worker.tended = worker.tended and worker.rewind is not None
     if not state.branch(worker).opened.current:
         worker.unsettled, worker.submitted = None, submission_mark(state, worker)
+        worker.maker = None
 
 
 def on_evaluation_requested(state: RunState, event: ev.EvaluationRequested) -> None:
     if event.cpus or event.gpus:
-        state.claims[state.seq] = Claim(worker=event.worker, cpus=event.cpus, gpus=event.gpus)
+        state.claims[state.seq] = Claim(
+            worker=event.worker, cpus=event.cpus, gpus=event.gpus, queued_ms=state.clock_ms
+        )
 
 
 def on_evaluated(state: RunState, event: ev.Evaluated) -> None:
@@ -116,7 +120,11 @@ def on_gate_decided(state: RunState, event: ev.GateDecided) -> None:
         attempt = Attempt(evaluation_seq=event.evaluation_seq, summary=summary, reason=reason)
         worker.rejected = [*worker.rejected, attempt][-_ATTEMPTS_REMEMBERED:]
         branch.rejected = [*branch.rejected, attempt][-_ATTEMPTS_REMEMBERED:]
-    worker.longest_ms = 0
+    if candidate:
+        worker.longest_ms = 0
+        state.setbacks = Setbacks()
+    else:
+        state.setbacks.add("invalid_results", event.reason)
 
 
 def _candidate(worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided) -> Candidate | None:
@@ -131,6 +139,7 @@ def _candidate(worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided)
         command=evaluated.command,
         score=score,
         elapsed_ms=worker.longest_ms,
+        scoring_ms=evaluated.usage.elapsed_ms,
     )
 
 

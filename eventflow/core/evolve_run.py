@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from eventflow.core import events as ev
 from eventflow.core.errors import IllegalMoveError
 from eventflow.core.machine import NEXT_PHASE
-from eventflow.core.state import Answer, Claim, Final, RunState, Step, Worker
+from eventflow.core.setbacks import Setbacks
+from eventflow.core.state import Answer, Candidate, Claim, Final, RunState, Skipped, Step, Worker
 from eventflow.core.units import MAX_WORKERS
 
 PAUSE_GRACE_MS = 3_000
@@ -62,9 +63,13 @@ def on_run_resumed(state: RunState, event: ev.RunResumed) -> None:
         state.barren_branches = 0
     state.setup, state.status, state.changed_task_verdicts = event.setup, "researching", 0
     state.stop_asked, state.ending, state.pause, state.swept = False, None, None, False
-    state.final = Final(done=state.final.done)
+    state.final = Final(done=True, failed=state.final.failed) if state.final.done else Final()
+    state.setbacks = Setbacks()
     if event.changed:
         state.models.clear()
+        for trial in state.trials:  # Other options may be what such a trial lacked.
+            if trial.status == "out_of_memory" or (trial.status == "failed" and not state.stages):
+                trial.status = "interrupted"
     _hire(state)
     for worker in state.workers.values():
         _wake(worker, event)
@@ -72,6 +77,7 @@ def on_run_resumed(state: RunState, event: ev.RunResumed) -> None:
         worker.failure, worker.failed_attempts = None, 0
         for thread in worker.threads:
             thread.briefed_seq = state.seq
+            thread.unexplained = 0
         if worker.threads:
             worker.threads[0].role = state.setup.team.lead
             if worker.thread.steps:
@@ -83,6 +89,8 @@ def on_run_forked(state: RunState, event: ev.RunForked) -> None:
 
 
 def on_crash_noticed(state: RunState, event: ev.CrashNoticed) -> None:
+    for seq, output in event.outputs.items():
+        state.commands[seq].last_output = output
     _abandon(state, "crash")
 
 
@@ -136,6 +144,30 @@ def on_research_ended(state: RunState, event: ev.ResearchEnded) -> None:
 def on_run_ended(state: RunState, event: ev.RunEnded) -> None:
     assert state.status == "closing" and not state.commands and not state.claims
     state.status = "ended"
+    if state.answer and state.candidates and (skipped := _skipped(state, state.answer)):
+        state.answer = replace(state.answer, skipped=skipped)
+
+
+def _skipped(state: RunState, answer: Answer) -> tuple[Skipped, ...]:
+    """The steps of the final answer that failed, and those for which there was no time."""
+    final = state.final
+    if not final.blended and not final.done:
+        return (Skipped(step="blend"),)
+    if answer.kind == "stage" or not state.task.has_test_rows:
+        return tuple(final.failed)
+    skipped = list(final.failed)
+    for member, _ in answer.members:
+        seq = member.evaluation_seq
+        if seq not in final.reruns and seq not in answer.refitted and not _has_failed(final, member):
+            problem = None if member.command else "it was submitted with no command"
+            skipped.append(Skipped(step="rerun", member=member, problem=problem))
+    if not final.done and any(final.reruns.values()):
+        skipped.append(Skipped(step="mix"))
+    return tuple(skipped)
+
+
+def _has_failed(final: Final, member: Candidate) -> bool:
+    return any(one.member == member for one in final.failed)
 
 
 def on_sweep_requested(state: RunState, event: ev.SweepRequested) -> None:
@@ -169,6 +201,8 @@ def on_blended(state: RunState, event: ev.Blended) -> None:
     end_final_step(state)
     state.final.blended = state.blend_seen = True
     state.final.done = event.artifact is None or not state.task.has_test_rows
+    if event.problem:
+        state.final.failed.append(Skipped(step="blend", problem=event.problem))
     if event.artifact:
         known = {candidate.evaluation_seq: candidate for candidate in state.candidates}
         members = tuple((known[member.evaluation_seq], member.weight) for member in event.members)
@@ -179,13 +213,16 @@ def on_blended(state: RunState, event: ev.Blended) -> None:
 
 def on_rerun_requested(state: RunState, event: ev.RerunRequested) -> None:
     _begin_final_step(state, event)
-    state.claims[state.seq] = Claim(worker=None, cpus=event.cpus, gpus=event.gpus)
+    state.claims[state.seq] = Claim(worker=None, cpus=event.cpus, gpus=event.gpus, queued_ms=state.clock_ms)
 
 
 def on_rerun_finished(state: RunState, event: ev.RerunFinished) -> None:
     end_final_step(state)
     state.final.reruns[event.evaluation_seq] = event.artifact
     state.resources.add_usage(event.usage)
+    if event.artifact is None:
+        member = next(one for one in state.candidates if one.evaluation_seq == event.evaluation_seq)
+        state.final.failed.append(Skipped(step="rerun", member=member, problem=event.problem or "it failed"))
 
 
 def on_mix_requested(state: RunState, event: ev.MixRequested) -> None:
@@ -195,6 +232,8 @@ def on_mix_requested(state: RunState, event: ev.MixRequested) -> None:
 def on_mixed(state: RunState, event: ev.Mixed) -> None:
     end_final_step(state)
     state.final.done = True
+    if event.problem:
+        state.final.failed.append(Skipped(step="mix", problem=event.problem))
     if event.artifact and state.answer:
         refitted = tuple(seq for seq, artifact in state.final.reruns.items() if artifact)
         state.answer = replace(state.answer, kind="rerun", artifact=event.artifact, refitted=refitted)

@@ -5,6 +5,7 @@ from zlib import crc32
 from eventflow.core import events as ev
 from eventflow.core.actions import Borrow, ChooseAnchor, EditFile, Finish, Job, Report, ToolCall, WriteFile
 from eventflow.core.evolve_run import NOTE_CHARS, end_final_step, note, settle_claim, worker_of
+from eventflow.core.setbacks import last_words
 from eventflow.core.state import (
     Claim,
     Command,
@@ -19,6 +20,11 @@ from eventflow.core.state import (
 from eventflow.core.trials import Trial
 from eventflow.core.values import Spend
 
+_IDLE_CAUSES: dict[str, ev.Cause] = {
+    "done": "no_tool_calls",
+    "cut": "cut_replies",
+    "filtered": "filtered_replies",
+}
 _JOBS_REMEMBERED = 20
 _EDITS_REMEMBERED = 12
 
@@ -84,9 +90,15 @@ def on_model_replied(state: RunState, event: ev.ModelReplied) -> None:
         return
     _take_calls(worker, event.calls)
     worker.located = event.located
+    worker.thread.unexplained = 0
     if event.purpose == "act":
         worker.thread.steps.append(Step(seqs=[state.seq], chars=event.chars + NOTE_CHARS * (not event.calls)))
         worker.idle_replies = 0 if event.calls else worker.idle_replies + 1
+        worker.thread.must_fold = False
+        worker.thread.refused_chars = None
+        state.setbacks.steps += 1
+        if not event.calls:
+            state.setbacks.add(_IDLE_CAUSES[event.finish], event.text)
 
 
 def on_model_failed(state: RunState, event: ev.ModelFailed) -> None:
@@ -96,7 +108,7 @@ def on_model_failed(state: RunState, event: ev.ModelFailed) -> None:
         _charge(state, worker, event.spend)
     if event.quirk:
         model.quirks.append(event.quirk)
-    if event.kind == "overflow" and isinstance(worker.request, ev.PromptSent):
+    if event.kind == "overflow" and not event.guessed and isinstance(worker.request, ev.PromptSent):
         model.window_tokens = event.window_tokens or model.window_tokens
         model.cap_chars = worker.request.chars * 4 // 5
     if event.kind in ("adjusted", "interrupted"):
@@ -106,12 +118,31 @@ def on_model_failed(state: RunState, event: ev.ModelFailed) -> None:
     worker.failure, worker.failed_attempts = event, worker.failed_attempts + 1
     if worker.turn.purpose == "fold":
         worker.fold_text = ""
+    elif event.guessed:
+        _guess_overflow(worker)
     elif worker.turn.purpose == "anchor":
         worker.asked = event.kind == "filtered" or event.unsent_chars is not None
     elif event.kind in ("overflow", "filtered"):
         worker.thread.must_fold = True
         if event.kind == "filtered":
             note(state, worker)
+    elif event.kind == "empty" and worker.failed_attempts == 1:
+        note(state, worker)
+
+
+def _guess_overflow(worker: Worker) -> None:
+    """The same prompt is tried once more, as the refusal may have been a passing one. Then it is shortened.
+
+    Nothing is remembered of the guess beyond that fold, so a wrong one costs no later prompt its room.
+    """
+    assert worker.turn is not None and isinstance(worker.request, ev.PromptSent)
+    thread = worker.thread
+    thread.unexplained += 1
+    if thread.unexplained > 1 and worker.turn.purpose == "anchor":
+        worker.asked = True
+    elif thread.unexplained > 1:
+        thread.must_fold = True
+        thread.refused_chars = worker.request.chars
 
 
 def on_step_proposed(state: RunState, event: ev.StepProposed) -> None:
@@ -119,7 +150,10 @@ def on_step_proposed(state: RunState, event: ev.StepProposed) -> None:
     _take_calls(worker, event.calls)
     acting = worker.turn is not None and worker.turn.purpose == "act"
     worker.spent_at = state.ended_trials() if acting and not event.calls else None
+    if acting:
+        state.short_of_time = event.short_of_time
     if event.idea and event.calls:
+        state.setbacks.steps += 1
         worker.trial = len(state.trials)
         state.trials.append(Trial(idea=event.idea, branch=worker.branch))
 
@@ -137,6 +171,7 @@ def on_memory_folded(state: RunState, event: ev.MemoryFolded) -> None:
         summary = Summary(seq=state.seq, first_seq=first, last_seq=last, tier=tier, chars=chars)
         thread.summaries[: len(merged)] = [summary]
     worker.fold_text, thread.must_fold, thread.briefed_seq = None, False, state.seq
+    thread.refused_chars = None
 
 
 def on_role_delegated(state: RunState, event: ev.RoleDelegated) -> None:
@@ -186,7 +221,7 @@ def on_tool_answered(state: RunState, event: ev.ToolAnswered) -> None:
     if event.refusal in ("skipped", "interrupted") or call.interrupted:
         thread.skip = True
     else:
-        failed = call.failed or event.refusal is not None
+        failed = call.failed or event.refusal not in (None, "still_running")
         thread.failed_call |= failed
         # Reading and editing between two failed runs is neither a failure nor a sign of recovery.
         if failed or call.command_seq or event.tool == "submit":
@@ -195,6 +230,8 @@ def on_tool_answered(state: RunState, event: ev.ToolAnswered) -> None:
         repeated = worker.last_action == (action, call.output_hash) and not watching
         worker.repeats = worker.repeats + 1 if repeated else 1
         worker.last_action = (action, call.output_hash)
+    if event.refusal == "invalid":
+        state.setbacks.add("invalid_calls", event.detail)
     if event.refusal is None and isinstance(action, Finish):
         worker.lesson, thread.skip = action.reason, True
     if event.refusal is None and isinstance(action, Report):
@@ -214,7 +251,9 @@ def on_command_requested(state: RunState, event: ev.CommandRequested) -> None:
     else:
         call.command_seq = state.seq
     state.commands[state.seq] = Command(seq=state.seq, worker=worker.name, request=event)
-    state.claims[state.seq] = Claim(worker=worker.name, cpus=event.cpus, gpus=event.gpus)
+    state.claims[state.seq] = Claim(
+        worker=worker.name, cpus=event.cpus, gpus=event.gpus, queued_ms=state.clock_ms
+    )
 
 
 def on_command_awaited(state: RunState, event: ev.CommandAwaited) -> None:
@@ -229,6 +268,7 @@ def on_command_stop_requested(state: RunState, event: ev.CommandStopRequested) -
 def on_command_started(state: RunState, event: ev.CommandStarted) -> None:
     assert state.claims[event.command_seq].lease is not None
     state.commands[event.command_seq].process = event.process
+    state.commands[event.command_seq].started_ms = state.clock_ms
 
 
 def on_command_finished(state: RunState, event: ev.CommandFinished) -> None:
@@ -238,7 +278,13 @@ def on_command_finished(state: RunState, event: ev.CommandFinished) -> None:
         resources.commands += 1
         resources.add_usage(event.usage)
     worker.longest_ms = max(worker.longest_ms, event.usage.elapsed_ms)
-    worker.last_command = command.request.command
+    state.longest_ms = max(state.longest_ms, event.usage.elapsed_ms)
+    if worker.likely_maker is None or event.usage.elapsed_ms >= worker.likely_maker[0]:
+        worker.likely_maker = (event.usage.elapsed_ms, command.request.command)
+    if event.outcome == "out_of_memory":
+        state.setbacks.add("memory", event.detail)
+    elif event.outcome != "interrupted" and event.exit_code != 0:
+        state.setbacks.add("failing_commands", last_words(event))
     if command.request.background:
         worker.finished_jobs[command.seq] = (state.seq, len(event.output))
         if len(worker.finished_jobs) > _JOBS_REMEMBERED:
@@ -255,8 +301,8 @@ def on_command_finished(state: RunState, event: ev.CommandFinished) -> None:
         note(state, worker, len(event.output))
     if worker.trial is not None:
         state.trials[worker.trial].elapsed_ms += event.usage.elapsed_ms
-        if event.outcome == "timed_out":
-            state.trials[worker.trial].status = "timed_out"
+        if event.outcome == "timed_out" or event.outcome == "out_of_memory":
+            state.trials[worker.trial].status = event.outcome
 
 
 def on_lease_granted(state: RunState, event: ev.LeaseGranted) -> None:
@@ -277,11 +323,14 @@ def on_snapshot_taken(state: RunState, event: ev.SnapshotTaken) -> None:
     worker = worker_of(state, event)
     worker.previous_tree, worker.tree = worker.tree, event.tree
     worker.size_bytes, state.stored_bytes, state.swept = event.size_bytes, event.stored_bytes, False
+    if event.artifact != worker.artifact:
+        by_command = event.settled and state.task.artifact not in worker.written
+        worker.artifact = event.artifact
+        worker.maker = worker.likely_maker[1] if worker.likely_maker and by_command else None
     worker.written, worker.stray = [], ()
     if event.settled:
         worker.unsettled = None
-    if event.artifact != worker.artifact:
-        worker.artifact, worker.maker = event.artifact, worker.last_command
+        worker.likely_maker = None
     if not event.changes:
         return
     paths = [change.path for change in event.changes]
@@ -320,6 +369,8 @@ def on_work_interrupted(state: RunState, event: ev.WorkInterrupted) -> None:
     settle_claim(state, worker.phase_seq)
     if worker.phase == "acting":
         open_call(worker).interrupted = True
+    if event.refusal and (call := worker.thread.call):
+        call.refusal = event.refusal
     if isinstance(worker.request, ev.WritesRefused):
         worker.stray = worker.request.paths
 

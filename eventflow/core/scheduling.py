@@ -4,16 +4,16 @@ from collections import Counter
 
 from eventflow.core import events as ev
 from eventflow.core.state import RunState, Worker
+from eventflow.core.values import Pool
 
 
-def share(state: RunState, worker: Worker) -> tuple[int, int]:
+def share(state: RunState, worker: Worker, *, background: bool = False) -> tuple[int, int]:
     """The cores and GPUs of a command that names none.
 
     With more workers than cores the share is no core at all, and the command runs on idle time. The same
-    holds beside the worker's own job, or it could not look at that job until it had ended.
+    holds beside the worker's own job, or it could not look at that job until it had ended. A GPU
+    cannot be shared that way, so with more workers than GPUs they queue for one.
     """
-    if state.commands_of(worker):
-        return 0, 0
     pool = state.pool(worker.name)
     alone = (
         worker.slot is not None
@@ -21,7 +21,33 @@ def share(state: RunState, worker: Worker) -> tuple[int, int]:
         or not (state.options.has_model or state.task.table)
     )
     sharers = 1 if alone else state.options.workers
-    return len(pool.cpus) // sharers, len(pool.gpus) // sharers
+    gpus = max(len(pool.gpus) // sharers, 1) if pool.gpus else 0
+    if state.commands_of(worker):
+        return 0, gpus if background else 0
+    return len(pool.cpus) // sharers, gpus
+
+
+def fits_at_once(state: RunState, worker: Worker, cpus: int, gpus: int) -> bool:
+    """Whether that much is free beside all that is leased or queued on the worker's node."""
+    pool = state.pool(worker.name)
+    claims = [claim for seq, claim in state.claims.items() if _pool_of(state, seq) == pool]
+    free_cpus = len(pool.cpus) - sum(claim.cpus for claim in claims)
+    free_gpus = len(pool.gpus) - sum(claim.gpus for claim in claims)
+    return cpus <= max(free_cpus, 0) and gpus <= max(free_gpus, 0)
+
+
+def waited_too_long(state: RunState, holder_seq: int, patience_ms: int) -> bool:
+    """Whether a claim is still queued behind a job. A job may never end, as a server does not."""
+    claim = state.claims.get(holder_seq)
+    if claim is None or claim.lease or state.clock_ms - claim.queued_ms < patience_ms:
+        return False
+    leases = [state.claims[seq].lease for seq, one in state.commands.items() if one.request.background]
+    return any(lease and ((claim.cpus and lease.cpus) or (claim.gpus and lease.gpus)) for lease in leases)
+
+
+def _pool_of(state: RunState, holder_seq: int) -> Pool:
+    """A cluster's evaluations and reruns stay on the controller's machine."""
+    return state.pool(state.claims[holder_seq].worker if holder_seq in state.commands else None)
 
 
 def schedule(state: RunState) -> ev.Event | None:
@@ -37,8 +63,7 @@ def schedule(state: RunState) -> ev.Event | None:
     taken |= {(one.node, gpu) for one in leases for gpu in one.gpus}
     held = Counter(lease.worker for lease in leases)
     for holder_seq, claim in sorted(waiting, key=lambda pair: (held[pair[1].worker], pair[0])):
-        # A node is a machine; a cluster's evaluations and reruns stay on the controller's.
-        pool = state.pool(claim.worker if holder_seq in state.commands else None)
+        pool = _pool_of(state, holder_seq)
         cpus = tuple(cpu for cpu in pool.cpus if (pool.node, cpu) not in taken)[: claim.cpus]
         gpus = tuple(gpu for gpu in pool.gpus if (pool.node, gpu) not in taken)[: claim.gpus]
         if len(cpus) == claim.cpus and len(gpus) == claim.gpus:

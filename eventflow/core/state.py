@@ -11,6 +11,7 @@ from eventflow.core import events as ev
 from eventflow.core.actions import Action, ChooseAnchor, ToolCall
 from eventflow.core.machine import Phase
 from eventflow.core.options import Options, Policy, Role
+from eventflow.core.setbacks import Setbacks
 from eventflow.core.trials import Trial
 from eventflow.core.values import Evidence, Pool, Process, Spend, TaskInfo, Usage, Value, gain
 
@@ -112,6 +113,15 @@ class Candidate(Value, frozen=True, kw_only=True):
     command: str | None
     score: float
     elapsed_ms: int  # How long it took to make.
+    scoring_ms: int
+
+
+class Skipped(Value, frozen=True, kw_only=True):
+    """A step of the final answer that gave nothing."""
+
+    step: Literal["blend", "rerun", "mix"]
+    member: Candidate | None = None
+    problem: str | None = None  # None when the time ran out.
 
 
 class Answer(Value, frozen=True, kw_only=True):
@@ -122,6 +132,7 @@ class Answer(Value, frozen=True, kw_only=True):
     members: tuple[tuple[Candidate, float], ...]
     pooled_score: float | None = None
     refitted: tuple[int, ...] = ()  # The members, by evaluation, that were run again on all rows.
+    skipped: tuple[Skipped, ...] = ()
 
 
 class Branch(Record, kw_only=True):
@@ -158,6 +169,7 @@ class OpenCall(Record, kw_only=True):
     command_seq: int | None = None
     failed: bool = False
     interrupted: bool = False
+    refusal: ev.Refusal | None = None  # Set when the worker gave up waiting.
     output_hash: int = 0
 
 
@@ -176,6 +188,8 @@ class Thread(Record, kw_only=True):
     failed_call: bool = False  # Whether a call of the latest reply failed.
     skip: bool = False  # The rest of the queue is not run.
     must_fold: bool = False
+    unexplained: int = 0  # Refusals in a row that might be overflows.
+    refused_chars: int | None = None  # The size of such a prompt, until the next fold.
     report: str | None = None
 
 
@@ -205,8 +219,8 @@ class Worker(Record, kw_only=True):
     edited: list[str] = []
     rejected: list[Attempt] = []
     resources: Resources = msgspec.field(default_factory=Resources)
-    longest_ms: int = 0  # Of the commands since the last evaluation.
-    last_command: str | None = None
+    longest_ms: int = 0  # Of the commands since the last valid result.
+    likely_maker: tuple[int, str] | None = None  # The longest command since the last snapshot, with its time.
     finished_jobs: dict[int, tuple[int, int]] = {}  # The seq and size of each recent job's result.
 
     threads: list[Thread] = []
@@ -239,6 +253,8 @@ class Command(Record, kw_only=True):
     worker: str
     request: ev.CommandRequested
     process: Process | None = None
+    started_ms: int | None = None
+    last_output: str = ""  # As found after a crash.
     stopping: bool = False
 
 
@@ -248,6 +264,7 @@ class Claim(Record, kw_only=True):
     worker: str | None
     cpus: int
     gpus: int
+    queued_ms: int
     lease: ev.LeaseGranted | None = None
     done: bool = False
 
@@ -266,6 +283,7 @@ class Final(Record, kw_only=True):
     request_seq: int = 0
     blended: bool = False
     reruns: dict[int, str | None] = {}
+    failed: list[Skipped] = []
     done: bool = False
 
 
@@ -293,12 +311,15 @@ class RunState(Record, kw_only=True):
     changed_task_verdicts: int = 0  # In a row.
     steering: list[str] = []
     trials: list[Trial] = []
+    short_of_time: bool = False
+    setbacks: Setbacks = msgspec.field(default_factory=Setbacks)
 
     commands: dict[int, Command] = {}
     claims: dict[int, Claim] = {}
     resources: Resources = msgspec.field(default_factory=Resources)
     models: dict[str, ModelMemory] = {}
     evaluation_ms: int = 0  # Of the latest.
+    longest_ms: int = 0  # Of all commands.
 
     stored_bytes: int = 0
     sweep_seq: int | None = None

@@ -5,10 +5,18 @@ from eventflow.core import events as ev
 from eventflow.core.budget import overdue, stages_full
 from eventflow.core.evolve_research import submission_mark
 from eventflow.core.gate import judge
-from eventflow.core.state import RunState, Worker
+from eventflow.core.scheduling import waited_too_long
+from eventflow.core.state import Command, RunState, Worker
 from eventflow.core.turns import next_turn
+from eventflow.core.values import Usage
 
 LAST_SUMMARY = "The workspace as it stood when research ended"
+_SHORTEST_WAIT_MS = 60_000
+_LONGEST_WAIT_MS = 3_600_000
+_NEVER_STARTED = (
+    "It never started, as a job holds the cores or GPUs that it needs. Run it in the background to keep "
+    "its place in the queue, or with cpus=0 and gpus=0."
+)
 
 
 def retiring(state: RunState, worker: Worker) -> bool:
@@ -32,10 +40,25 @@ def end_commands(state: RunState) -> ev.Event | None:
         unwanted = state.status == "pausing" or dismissed(state, worker) or state.branch(worker).ended
         never_started = (unwanted or command.stopping) and state.claims[command.seq].lease is None
         if never_started or worker.lost or overdue(state):
-            return ev.CommandFinished(worker=worker.name, command_seq=command.seq, outcome="interrupted")
+            return _write_off(state, command)
+        patience_ms = min(max(command.request.timeout_ms, _SHORTEST_WAIT_MS), _LONGEST_WAIT_MS)
+        if not command.request.background and waited_too_long(state, command.seq, patience_ms):
+            return _write_off(state, command, _NEVER_STARTED)
         if unwanted and not command.stopping:
             return ev.CommandStopRequested(worker=worker.name, command_seq=command.seq)
     return None
+
+
+def _write_off(state: RunState, command: Command, detail: str = "") -> ev.CommandFinished:
+    elapsed_ms = 0 if command.started_ms is None else state.clock_ms - command.started_ms
+    return ev.CommandFinished(
+        worker=command.worker,
+        command_seq=command.seq,
+        outcome="interrupted",
+        output=command.last_output,
+        detail=detail,
+        usage=Usage(elapsed_ms=elapsed_ms),
+    )
 
 
 def next_step(state: RunState, worker: Worker) -> ev.Event | None:
@@ -54,12 +77,18 @@ def next_step(state: RunState, worker: Worker) -> ev.Event | None:
             return _drop_turn(worker)
         case "evaluating" if state.status == "pausing" or overdue(state):
             return ev.WorkInterrupted(worker=worker.name)
+        case "evaluating" if waited_too_long(state, worker.phase_seq, _LONGEST_WAIT_MS):
+            return ev.WorkInterrupted(worker=worker.name, refusal="held_by_jobs")
         case "acting" | "waiting" | "capturing" | "undoing" if _cut_off(state, worker):
             return ev.WorkInterrupted(worker=worker.name)
         case "waiting":
             assert isinstance(worker.request, ev.CommandAwaited)
             if worker.request.command_seq not in state.commands and not sweep_due(state):
                 return _snapshot(state, worker)
+            job = state.commands.get(worker.request.command_seq)
+            waited_ms = state.clock_ms - worker.request.clock_ms
+            if job and job.request.background and waited_ms >= _LONGEST_WAIT_MS:
+                return ev.WorkInterrupted(worker=worker.name, refusal="still_running")
     return None
 
 

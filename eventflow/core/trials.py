@@ -13,7 +13,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
     idea: str
     branch: int
-    status: Literal["running", "failed", "timed_out", "interrupted", "scored"] = "running"
+    status: Literal["running", "failed", "timed_out", "out_of_memory", "interrupted", "scored"] = "running"
     elapsed_ms: int = 0  # Of its commands.
     score: float | None = None  # On the search rows.
     std_error: float | None = None
@@ -35,3 +35,4 @@ class Proposal(Value, frozen=True, kw_only=True):
 
     actions: tuple[Action, ...] = ()
     idea: str | None = None  # Set when the calls try an idea; they then end in `submit`.
+    short_of_time: bool = False  # Ideas are left, but none fits the time.

@@ -1,13 +1,17 @@
 """When a researcher is next asked, and what is done about a model service that fails."""
 
 from eventflow.core import events as ev
-from eventflow.core.budget import outage_patience_ms, spent_on_calls, time_left_ms
+from eventflow.core.budget import spent_on_calls, time_left_ms
 from eventflow.core.memory import limit_chars, plan_fold, window_tokens
 from eventflow.core.state import ModelMemory, RunState, Worker
 from eventflow.core.units import clip
 
-_LONGEST_ASKED_WAIT_MS = 900_000
-_ASKED_WAITS = 8
+_SHORTEST_PATIENCE_MS = 1_800_000
+_LONGEST_PATIENCE_MS = 7_200_000
+_WRONG_ADDRESS_PATIENCE_MS = 5_000
+_FIRST_MINUTE_MS = 60_000
+_EMPTY_ATTEMPTS = 6
+_UNEXPLAINED_ATTEMPTS = 4  # The prompt twice as it is, and after each of two folds.
 _FILTERED_ATTEMPTS = 3
 _OVERFLOW_ATTEMPTS = 40
 
@@ -28,7 +32,8 @@ def next_turn(state: RunState, worker: Worker, purpose: ev.Purpose) -> ev.Event 
         return _finish_fold(worker, worker.turn.fold)
     model = model_for(state, thread.role)
     limit = limit_chars(state, model)
-    fold = plan_fold(thread, limit) if purpose == "act" else None
+    fold_limit = min(limit, thread.refused_chars * 4 // 5) if thread.refused_chars else limit
+    fold = plan_fold(thread, fold_limit) if purpose == "act" else None
     if failure := worker.failure:
         hopeless = failure.unsent_chars is not None and purpose == "act" and thread.must_fold and not fold
         if failure.kind == "overflow" and (hopeless or worker.failed_attempts >= _OVERFLOW_ATTEMPTS):
@@ -45,7 +50,7 @@ def next_turn(state: RunState, worker: Worker, purpose: ev.Purpose) -> ev.Event 
         purpose="fold" if fold else purpose,
         role=thread.role,
         model=model,
-        limit_chars=limit,
+        limit_chars=fold_limit if fold else limit,
         fold=fold,
     )
 
@@ -58,18 +63,39 @@ def _finish_fold(worker: Worker, fold: ev.Fold) -> ev.Event:
 
 
 def _give_up(state: RunState, worker: Worker, failure: ev.ModelFailed) -> ev.PauseReason | None:
-    if failure.kind == "refused" or (
-        failure.kind == "filtered" and worker.failed_attempts >= _FILTERED_ATTEMPTS
-    ):
-        # A fold may be refused for what is peculiar to it, such as offering no tools.
-        return None if worker.turn and worker.turn.purpose == "fold" else "refused"
-    if failure.kind != "transient":
-        return "provider" if failure.kind == "quota" else None
-    if failure.asked_to_wait and worker.failed_attempts <= _ASKED_WAITS:
-        affordable_ms = min(_LONGEST_ASKED_WAIT_MS, (time_left_ms(state) or 2 * _LONGEST_ASKED_WAIT_MS) // 2)
-        return "provider" if failure.wait_ms > affordable_ms else None
-    failing_ms = failure.clock_ms + failure.wait_ms - worker.failing_since_ms
-    return "provider" if failing_ms > outage_patience_ms(state) and worker.failed_attempts > 2 else None
+    if failure.kind == "quota":
+        return "provider"
+    if failure.kind == "transient":
+        return None if _worth_waiting(state, worker, failure) else "provider"
+    if worker.turn and worker.turn.purpose == "fold":
+        return None  # A fold may fail for what is peculiar to it, such as offering no tools.
+    if failure.kind == "empty" and worker.failed_attempts >= _EMPTY_ATTEMPTS:
+        return "provider"
+    if failure.kind == "filtered" and worker.failed_attempts >= _FILTERED_ATTEMPTS:
+        return "refused"
+    if failure.guessed and worker.thread.unexplained >= _UNEXPLAINED_ATTEMPTS:
+        return "refused"
+    return "refused" if failure.kind == "refused" else None
+
+
+def _worth_waiting(state: RunState, worker: Worker, failure: ev.ModelFailed) -> bool:
+    """Whether to sit out an outage or a rate limit. A pause keeps the budget, but needs a person."""
+    failing_ms = failure.clock_ms - worker.failing_since_ms
+    never_reached = not state.resources.calls and not failure.answered
+    if never_reached and worker.failing_since_ms < _FIRST_MINUTE_MS:
+        # Its address is more likely wrong than down.
+        return failing_ms + failure.wait_ms <= _WRONG_ADDRESS_PATIENCE_MS or worker.failed_attempts <= 2
+    time_ms = state.options.time_ms or 0
+    patience_ms = min(max(time_ms // 20, _SHORTEST_PATIENCE_MS), _LONGEST_PATIENCE_MS)
+    if failing_ms > patience_ms:
+        return False
+    left_ms = time_left_ms(state)
+    if left_ms is None or not failure.asked_to_wait:
+        return failure.wait_ms <= patience_ms
+    wait_left_ms = failure.clock_ms + failure.wait_ms - state.clock_ms
+    if wait_left_ms >= left_ms:
+        return left_ms <= time_ms // 5  # Near the end, the final answer is worth more than the time left.
+    return failure.wait_ms <= patience_ms or wait_left_ms <= left_ms // 2
 
 
 def _too_large(state: RunState, failure: ev.ModelFailed, limit: int) -> str:

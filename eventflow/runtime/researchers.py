@@ -27,7 +27,7 @@ from eventflow.runtime.controller import Controller
 from eventflow.runtime.setup import Equipment, without_secrets
 
 _CALL_TIMEOUT_S = 1_800
-_LONGEST_BACKOFF_MS = 60_000
+_LONGEST_BACKOFF_MS = 30_000
 _FLOOR_SUMMARY = "The task's baseline, untouched"
 
 
@@ -52,7 +52,14 @@ class Researchers:
             calls = [
                 ToolCall(id=f"{worker.turn_seq}.{n}", action=one) for n, one in enumerate(proposal.actions)
             ]
-            record(ev.StepProposed(worker=worker.name, calls=tuple(calls), idea=proposal.idea))
+            record(
+                ev.StepProposed(
+                    worker=worker.name,
+                    calls=tuple(calls),
+                    idea=proposal.idea,
+                    short_of_time=proposal.short_of_time,
+                )
+            )
 
     def _floor(self, turn: ev.TurnRequested) -> Proposal:
         command = self._state.task.baseline
@@ -138,7 +145,8 @@ class Researchers:
         self, worker: Worker, turn: ev.TurnRequested, model: str, failure: Failure, elapsed_ms: int
     ) -> ev.ModelFailed:
         backoff_ms = min(500 * 2 ** min(worker.failed_attempts, 10), _LONGEST_BACKOFF_MS)
-        wait_ms = failure.retry_after_ms or round(backoff_ms * random.uniform(0.75, 1.25))
+        wait_ms = max(failure.retry_after_ms or 0, round(backoff_ms * random.uniform(0.75, 1.25)))
+        waits = failure.guessed or failure.kind in ("transient", "empty", "quota", "refused")
         return ev.ModelFailed(
             worker=worker.name,
             role=turn.role,
@@ -146,8 +154,10 @@ class Researchers:
             kind=failure.kind,
             message=redact(failure.message),
             body=redact(failure.body),
-            wait_ms=wait_ms if failure.kind in ("transient", "quota", "refused") else 0,
+            wait_ms=wait_ms if waits else 0,
             asked_to_wait=bool(failure.retry_after_ms),
+            answered=failure.answered,
+            guessed=failure.guessed,
             window_tokens=failure.window_tokens,
             quirk=failure.quirk,
             spend=failure.spend,

@@ -1,7 +1,7 @@
 """What a run's result means, in words."""
 
-from eventflow.core.state import RunState
-from eventflow.core.units import format_error, format_score, format_size
+from eventflow.core.state import RunState, Skipped
+from eventflow.core.units import format_error, format_score, format_size, headline
 from eventflow.runtime.result import MAX_CODE_BYTES, member_name
 
 
@@ -38,7 +38,16 @@ def validation(state: RunState) -> list[str]:
             f"The final answer {f'blends {count} results' if count > 1 else 'is a single result'}{refitted}. "
             f"Its own score, {format_score(answer.pooled_score)}, is optimistic, as those rows chose it."
         )
-    return lines
+    return [*lines, *map(_skipped, answer.skipped)]
+
+
+def _skipped(skipped: Skipped) -> str:
+    why = headline(skipped.problem or "the time ran out", 300).rstrip(".")
+    if skipped.member:
+        return f"Skipped: training {member_name(skipped.member)} again on all rows, as {why}."
+    if skipped.step == "blend":
+        return f"Skipped: the blend, as {why}. The answer is the best stage alone."
+    return f"Skipped: mixing the results that were trained on all rows, as {why}."
 
 
 def summarize(state: RunState) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from eventflow.core import events as ev
 from eventflow.core.units import format_duration, format_score, format_size, headline
 from eventflow.store.history import History
-from eventflow.ui.text import ENDINGS, count, format_cost, holding, origin, printable, some, why_paused
+from eventflow.ui.text import count, format_cost, holding, origin, printable, some, why_ended, why_paused
 
 
 def _replied(e: ev.ModelReplied) -> str:
@@ -17,8 +17,14 @@ def _replied(e: ev.ModelReplied) -> str:
 
 
 def _failed(e: ev.ModelFailed) -> str:
-    retry = f" Next try in {format_duration(e.wait_ms)}." if e.kind == "transient" else ""
+    retry = f" Next try in {format_duration(e.wait_ms)}." if e.kind in ("transient", "empty") else ""
     return (e.message or f"the call to {e.model} failed ({e.kind}).") + retry
+
+
+def _proposed(e: ev.StepProposed) -> str:
+    if e.calls:
+        return f"proposed {e.idea or 'a step'}"
+    return "has no idea that fits the time" if e.short_of_time else "has nothing more to try"
 
 
 def _finished(e: ev.CommandFinished) -> str:
@@ -52,7 +58,7 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.StopRequested: lambda e: "asked to stop",
     ev.PauseRequested: lambda e: f"pausing, as {why_paused(e)}",
     ev.RunPaused: lambda e: "paused",
-    ev.ResearchEnded: lambda e: f"research ended, as {ENDINGS[e.reason]}. {e.detail}",
+    ev.ResearchEnded: lambda e: f"research ended, as {why_ended(e)}",
     ev.RunEnded: lambda e: "ended",
     ev.SlotReserved: lambda e: f"placed on {e.slot.node}",
     ev.WorkerLost: lambda e: f"lost its node. {e.detail}",
@@ -65,7 +71,7 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.PromptSent: lambda e: f"sent {count(e.kept + len(e.messages), 'message')}, {e.chars:,} characters",
     ev.ModelReplied: _replied,
     ev.ModelFailed: _failed,
-    ev.StepProposed: lambda e: f"proposed {e.idea or 'a step'}" if e.calls else "has no more ideas",
+    ev.StepProposed: _proposed,
     ev.MemoryFolded: lambda e: f"memory folded by {e.by}: {e.text}",
     ev.RoleDelegated: lambda e: f"delegated to {e.role}: {e.assignment}",
     ev.RoleReturned: lambda e: f"{e.role} reported: {e.report or 'nothing, as it was cut short'}",

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from eventflow.audit.status import RunCondition, condition, stored_for
 from eventflow.core import events as ev
@@ -25,6 +26,47 @@ ENDINGS: dict[ev.StopReason, str] = {
     "exhausted": "the baseline has no more ideas",
     "stopped": "it was told to stop",
     "context": "the prompt does not fit the model",
+}
+
+
+class Advice(NamedTuple):
+    cause: str
+    remedy: str
+    option: str = ""  # For `resume`.
+
+
+CAUSES: dict[ev.Cause, Advice] = {
+    "service": Advice("the model's service was failing", "Resume once it is back."),
+    "no_tool_calls": Advice(
+        "the model's replies called no tool",
+        "Use a model that is trained for tools, on a server that has them turned on; "
+        "`eventflow doctor --model NAME` tries one.",
+        "--model NAME",
+    ),
+    "cut_replies": Advice(
+        "the model's replies were cut at the output limit",
+        "Raise that limit, or give the server a larger window.",
+        "--model-option max_tokens=N",
+    ),
+    "filtered_replies": Advice(
+        "the service's content filter withheld the replies", "Use another service or model.", "--model NAME"
+    ),
+    "invalid_calls": Advice(
+        "the model's tool calls were malformed", "Use a model that is better with tools.", "--model NAME"
+    ),
+    "failing_commands": Advice(
+        "its commands kept failing",
+        "`eventflow log` has each one; --python and --mount supply what is missing.",
+    ),
+    "invalid_results": Advice(
+        "the evaluator kept refusing the results", "Check the task with `eventflow task check`."
+    ),
+    "memory": Advice("its commands ran out of memory", "Give it more memory, or less data.", "--memory SIZE"),
+    "floor": Advice(
+        "the task's baseline failed",
+        "Fix that command and start a new run, or resume with the --python or --mount that it lacks.",
+    ),
+    "short_of_time": Advice("the baseline's other ideas need more time", "", "--time DURATION"),
 }
 PAUSES: dict[ev.PauseReason, str] = {
     "signal": "it got a signal",
@@ -101,6 +143,17 @@ def against_floor(state: RunState) -> str:
     return f"{amount} better than {name}" + ", but within noise" * (lead < (best.evidence.std_error or 0))
 
 
+def why_ended(ending: ev.ResearchEnded) -> str:
+    if ending.cause is None:
+        return f"{ENDINGS[ending.reason]}. {ending.detail}".strip()
+    advice = CAUSES[ending.cause]
+    why = advice.cause
+    if ending.reason not in ("patience", "exhausted"):  # Those two only follow from the cause.
+        why = f"{ENDINGS[ending.reason]}, and {why}"
+    said = f" ({ending.detail.rstrip('.')})" if ending.detail else ""
+    return f"{why}{said}. {advice.remedy}".strip()
+
+
 def why_paused(pause: ev.PauseRequested) -> str:
     if pause.reason in ("signal", "interrupt") and pause.detail:
         return f"{PAUSES[pause.reason]} ({pause.detail})."
@@ -111,7 +164,7 @@ def standing(now: RunCondition, state: RunState) -> str:
     """Whether the run is working, and if not, why."""
     after = f"{now} after {format_duration(state.clock_ms)}"
     if now == "ended" and state.ending:
-        return f"{after}, as {ENDINGS[state.ending.reason]}. {state.ending.detail}".strip()
+        return f"{after}, as {why_ended(state.ending)}"
     if now == "paused" and not state.halted:
         return f"exported after {format_duration(state.clock_ms)}, before it had ended."
     if now == "paused" and state.pause:
@@ -137,9 +190,15 @@ def next_steps(history: History, state: RunState, now: RunCondition) -> dict[str
         look = {f"eventflow log {run}": "see what went wrong"}
     elif state.task.table:
         look[f"eventflow predict {run} --data FILE --out FILE"] = "predict new rows"
-    if flag := RAISE_TO_GO_ON.get(state.ending.reason) if state.ending else None:
+    assert state.ending is not None
+    cause = state.ending.cause
+    flag = RAISE_TO_GO_ON.get(state.ending.reason, "")
+    if cause and (option := CAUSES[cause].option):
+        total = "" if state.ending.reason == "patience" else flag
+        look[f"eventflow resume {run} {option} {total}".rstrip()] = "go on, with that mended"
+    elif flag:
         look[f"eventflow resume {run} {flag}"] = "go on, with a higher total"
-    elif not options.has_model:
+    elif not options.has_model and state.stages:
         why = "let a model improve on it" if state.task.table else "improving on the floor needs --model"
         look[f"eventflow resume {run} --model NAME"] = why
     return look

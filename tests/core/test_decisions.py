@@ -1,72 +1,13 @@
 """Given events, then the decision."""
 
 import pytest
-from msgspec.structs import replace
 
 from eventflow.core import events as ev
-from eventflow.core.actions import Bash, Finish, Submit, ToolCall
-from eventflow.core.decide import decide
+from eventflow.core.actions import Bash, Finish
 from eventflow.core.errors import EventflowError, IllegalMoveError
 from eventflow.core.evolve import evolve
 from eventflow.core.units import parse_duration_ms, parse_size_bytes
-from eventflow.core.values import Evidence, Spend
-from tests.given import run_started
-
-
-class Given:
-    """A state whose workers are ready for a reply, and the decisions that each input led to."""
-
-    def __init__(self, **choices):
-        self.state = evolve(None, run_started(**choices))
-        self.then(ev.Heartbeat())
-
-    def then(self, event):
-        evolve(self.state, replace(event, clock_ms=event.clock_ms or self.state.clock_ms))
-        decisions = []
-        while decision := decide(self.state):
-            evolve(self.state, decision)
-            decisions.append(decision)
-        for worker in self.state.workers.values():
-            if worker.phase == "restoring":
-                tree = self.state.branch(worker).opened.anchor.tree
-                decisions += self.then(ev.WorkspaceRestored(worker=worker.name, tree=tree, artifact=None))
-        return decisions
-
-    def reply(self, *actions, worker="w0", cost=None):
-        turn, spend = self.state.workers[worker].turn, Spend(input_tokens=100, cost=cost)
-        self.then(
-            ev.PromptSent(worker=worker, messages=(), tools="", chars=400, fixed_chars=400, estimate=spend)
-        )
-        calls = tuple(ToolCall(id=f"{self.state.seq}.{n}", action=one) for n, one in enumerate(actions))
-        return self.then(
-            ev.ModelReplied(
-                worker=worker,
-                purpose=turn.purpose,
-                role=turn.role,
-                model="m",
-                message="",
-                chars=1,
-                calls=calls,
-                spend=spend,
-            )
-        )
-
-    def score(self, score, worker="w0", **facts):
-        self.reply(Submit(summary="try"), worker=worker)
-        facts = {"artifact": f"a{self.state.seq}", "artifact_kind": "file", **facts}
-        evidence = Evidence(valid=score is not None, score=score)
-        return self.then(
-            ev.Evaluated(worker=worker, tree=f"t{score}", summary="try", evidence=evidence, **facts)
-        )
-
-    def finish(self, worker="w0"):
-        """End the branch, and give no usable answer to the question that follows."""
-        self.reply(Finish(reason="spent"), worker=worker)
-        return first(self.reply(worker=worker), ev.BranchOpened)
-
-
-def first(decisions, kind):
-    return next((decision for decision in decisions if isinstance(decision, kind)), None)
+from tests.given import Given, first
 
 
 @pytest.mark.parametrize(

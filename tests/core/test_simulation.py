@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventflow.core import decide, scheduling
+from eventflow.core import calls, decide, scheduling, steps
 from eventflow.core import events as ev
 from eventflow.core.evolve import evolve
 from eventflow.core.machine import NEXT_PHASE, WAKERS, worker_machine
@@ -40,6 +40,21 @@ def test_the_simulation_catches_a_core_granted_twice(monkeypatch):
     monkeypatch.setattr(decide, "schedule", careless)
     with pytest.raises(AssertionError, match="twice over"):
         for seed in range(50):
+            simulate(seed)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "broken", "promise"),
+    [
+        (calls, "fits_at_once", lambda *_: True, "waits for its own job"),
+        (steps, "_LONGEST_WAIT_MS", 10**14, "waits for ever"),
+        (decide, "next_final_step", lambda _: None, "no blend, though there was time"),
+    ],
+)
+def test_the_simulation_catches_a_lack_of_progress(monkeypatch, module, name, broken, promise):
+    monkeypatch.setattr(module, name, broken)
+    with pytest.raises(AssertionError, match=promise):
+        for seed in range(300):
             simulate(seed)
 
 

@@ -32,15 +32,12 @@ def test_a_local_model_needs_no_key_and_its_cost_is_unknown(toy, out, slash):
 
 
 def test_an_outage_is_retried_then_pauses_the_run_and_costs_nothing(toy, out):
-    play, down = playing([answer(9), answer(8), answer(7)]), [True]
-    with Scripted(
-        lambda request: error(503) if down and len(server.requests) > 2 else play(request)
-    ) as server:
+    down = [error(503), error(503), error(503, headers={"Retry-After": "7200"})]
+    with Scripted([answer(9), answer(8), *down, answer(7)]) as server:
         status = research(toy, out, server, "--max-calls", 3, code=3)
         assert (status["state"], status["stop_reason"], status["calls"]) == ("paused", "provider", 2)
         waits = [failure.wait_ms for failure in events_of(out, ev.ModelFailed)]
-        assert 3 <= len(waits) == len(server.requests) - 2 <= 8 and waits == sorted(waits)
-        down.clear()
+        assert len(waits) == len(server.requests) - 2 == 3 and waits == sorted(waits)
         assert json.loads(cli("resume", out, "--json").stdout)["best"]["score"] == 7
     assert_sound(out)
 
@@ -80,7 +77,7 @@ def test_each_useless_reply_gets_a_correction(toy, out):
     with Scripted(playing(steps)) as server:
         assert research(toy, out, server, "--max-stages", 1)["best"]["score"] == 1
     heard = [request["messages"][-1]["content"] for request in server.requests]
-    assert "called no tool" in heard[1] and "called no tool" in heard[2]
+    assert "called no tool" in heard[1] and "arrived empty" in heard[2]
     assert "JSON" in heard[4] and "fly" in heard[5] and "output limit" in heard[6]
     assert not (out / "workers" / "w0" / "a").exists()
 

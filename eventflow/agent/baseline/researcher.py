@@ -189,7 +189,8 @@ class Planner:
         timeout_s = min(self.left_s, max(30, 4 * self.expected_s(plan), self.allowance_s))
         actions: list[Action] = [WriteFile(path=path, content=text) for path, text in texts.items()]
         # A failed script must not leave an earlier idea's predictions to be scored as its own.
-        actions.append(Bash(command=f"rm -f submission.csv && {COMMAND}", timeout=int(timeout_s * 10) / 10))
+        command = f"rm -f submission.csv && {COMMAND}"
+        actions.append(Bash(command=command, timeout=int(timeout_s * 10) / 10, gpus=0))
         return Proposal(actions=(*actions, Submit(summary=self.summary(plan), command=COMMAND)), idea=name)
 
 
@@ -200,7 +201,7 @@ def propose(columns: dict[str, Any], situation: Situation) -> Proposal:
     if situation.purpose == "anchor":
         return Proposal(actions=(planner.anchor(plan),))
     if plan is None:
-        return Proposal()
+        return Proposal(short_of_time=bool(planner.queue()))
     if planner.theme is None or planner.theme == plan.theme:
         return planner.attempt(plan)
     best = next((trial.score for trial, _ in planner.ranked if trial.branch == situation.branch), None)
