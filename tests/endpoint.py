@@ -113,6 +113,21 @@ def _chat_fault(messages):
     return f"these tool calls have no tool message: {sorted(waiting)}" if waiting else None
 
 
+def strict_fault(messages):
+    """What Mistral's chat template or its API has against the order of these messages, if anything."""
+    roles = [message["role"] for message in messages]
+    if "system" in roles[1:]:
+        return "Only user, assistant and tool roles are supported, got system."
+    if ("tool", "user") in itertools.pairwise(roles):
+        return "Unexpected role 'user' after role 'tool'"
+    spoken = [m["role"] for m in messages if m["role"] in ("user", "assistant") and not m.get("tool_calls")]
+    if any(role != wanted for role, wanted in zip(spoken, itertools.cycle(["user", "assistant"]))):
+        return "conversation roles must alternate user and assistant roles except for tool calls and results."
+    if roles[-1] not in ("user", "tool"):
+        return f"Expected last role User or Tool for serving but got {roles[-1]}"
+    return None
+
+
 def _responses_fault(items):
     asked = [item for item in items if item.get("type") == "function_call"]
     answered = [item["call_id"] for item in items if item.get("type") == "function_call_output"]
@@ -205,6 +220,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections.discard(self.connection)
 
     def do_GET(self):
+        self.server.scripted.fetched.append(self.path)
+        if self.path in self.server.scripted.pages:
+            self.reply(self.server.scripted.pages[self.path])
+            return
         self.reply(raw({"object": "list", "data": self.server.scripted.models}))
 
     def do_POST(self):
@@ -232,13 +251,17 @@ class Scripted:
 
     A function may block, and may be called from several threads at once. What it raises is raised again on
     leaving the `with` block. Long runs can pass `keep=False`, which leaves `requests` empty.
+    With `strict=True`, roles must come in the order that Mistral's chat template wants.
     """
 
-    def __init__(self, script, *, port=0, keep=True):
+    def __init__(self, script, *, port=0, keep=True, strict=False):
         self.script, self.keep = script, keep
+        self.strict = strict
         self.requests, self.paths, self.headers = [], [], []
-        self.refusals = []  # Why each malformed history was answered with 400.
+        self.refusals = []  # Why each malformed history was refused.
         self.models = [{"id": "scripted", "object": "model"}]
+        self.pages = {}  # Answers to GET, by path. Any other path gets `models`.
+        self.fetched = []  # The path of each GET.
         self._ids, self._turns, self._lock, self._raised = itertools.count(1), 0, threading.Lock(), []
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.scripted, self._server.connections = self, set()
@@ -270,6 +293,9 @@ class Scripted:
         if fault := _chat_fault(request["messages"]) if chat else _responses_fault(request["input"]):
             self.refusals.append(fault)
             return error(400, fault)
+        if chat and self.strict and (fault := strict_fault(request["messages"])):
+            self.refusals.append(fault)
+            return error(500, f"Jinja Exception: {fault}")
         answer = self._play(request)
         if isinstance(answer, Raw):
             return answer

@@ -1,16 +1,15 @@
 """One attempt at one model call. Whether, when and how to try again is for the caller to decide."""
 
 import asyncio
-import contextlib
 import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from eventflow.agent.model import failures, prices, replies, requests
+from eventflow.agent.model import failures, listing, prices, replies, requests, transport
 from eventflow.agent.model.services import LOOPBACK, service_of
 from eventflow.agent.model.values import Endpoint, Failure, Json, RawCall, Reply, encode, text_in
 from eventflow.core.errors import EventflowError
@@ -24,21 +23,22 @@ __all__ = ["Endpoint", "Failure", "ModelClient", "RawCall", "Reply"]
 CONNECT_S = 10
 BYTES_PER_TOKEN = 4
 LARGE_TOKENS = 4096  # The smallest window in common use.
-MAX_REPLY_BYTES = 128 << 20
 MAX_KEPT_CHARACTERS = 8000
-_COMPACTED = "tried:compaction"
+_BROKEN = "If this lasts, check the server and --base-url."
+_STALLED = "If the server is only slow, give --model-option stream=false, which waits longer."
 _PATHS = {"chat": "/chat/completions", "responses": "/responses"}
 _SAID = re.compile(r'"(?:message|detail|error)": ?"((?:[^"\\]|\\.)+)')
 
 
 class ModelClient:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, silence: transport.Silence | None = None) -> None:
         self._place = _check(endpoint)
         self.endpoint = endpoint
-        self.window_tokens: int | None = None  # From the server's list of models, once `unreachable` has run.
+        self.window_tokens: int | None = None  # From the server's list of models, once it has been asked for.
         self._key = (endpoint.api_key or "").strip()
         self._noticed: set[str | None] = {None}
-        self._answered = False  # Whether a reply has come since the last guess that a prompt was too long.
+        self._silence = silence or transport.Silence()
+        self._listed = False
 
     @functools.cached_property
     def _client(self) -> "openai.AsyncOpenAI":
@@ -60,52 +60,60 @@ class ModelClient:
     async def complete(
         self, messages: list[Json], tools: list[Json], *, quirks: Collection[str], timeout_s: float
     ) -> Reply | Failure:
-        import httpx2
-        import openai
-
         api = requests.api_of(self.endpoint, quirks)
         request = requests.build(self.endpoint, messages, tools, quirks)
-        content, ids = encode(request), requests.call_ids(messages)
-        sent_guess, received, trouble = len(content) // BYTES_PER_TOKEN, bytearray(), None
+        content = encode(request)
+        # A reply that is not streamed is silent until it is whole, so only `timeout_s` can limit it.
+        silence = self._silence if request.get("stream") else None
+        received = await transport.post(self._client, _PATHS[api], content, timeout_s, silence)
 
-        def classified(status: int, body: str, headers: Mapping[str, str]) -> Failure:
+        ids = requests.call_ids(messages)
+        sent_guess = len(content) // BYTES_PER_TOKEN
+        if self.endpoint.options.get("api"):
             # An API that the user chose is not switched, as if the switch had been tried.
-            tried = [*quirks, "api:chat", "api:responses"] if self.endpoint.options.get("api") else quirks
-            found = failures.classify(status, body, headers, request, tried, last_call="".join(ids[-1:]))
-            return (
-                self._guess_overflow(found, quirks) if status == 400 and sent_guess > LARGE_TOKENS else found
-            )
+            quirks = [*quirks, *(f"api:{name}" for name in _PATHS)]
 
-        try:
-            await self._post(_PATHS[api], content, received, timeout_s)
-        except openai.APIStatusError as error:
-            found = classified(error.status_code, error.response.text, error.response.headers)
-            return self._worded(found, f"answered {error.status_code}{_gist(found.body)}")
-        except TimeoutError:
-            trouble = f"gave no whole reply within {timeout_s:g} s"
-        except (openai.OpenAIError, httpx2.HTTPError, OSError) as error:
-            cause = error.__cause__ or error
-            trouble = f"could not be reached, or hung up ({str(cause) or type(cause).__name__})"
+        def classified(status: int, body: str) -> Failure:
+            last_call = ids[-1] if ids else ""
+            found = failures.classify(status, body, received.headers, request, quirks, last_call)
+            if status == 400 and found.message == failures.UNEXPLAINED and sent_guess > LARGE_TOKENS:
+                return failures.guess_overflow(found, sent_guess)
+            return found
 
-        body = received.decode("utf-8-sig", "replace")
-        turn = replies.read(body, api, set(ids))
+        if received.status is not None and received.status >= 300:
+            found = replace(classified(received.status, received.body), answered=True)
+            return self._worded(found, f"answered {received.status}{_gist(received.body)}")
+
+        turn = replies.read(received.body, api, set(ids))
         written_guess = len(encode(turn.message)) // BYTES_PER_TOKEN
-        spend = prices.spend_of(self.endpoint, turn.usage, sent_guess, written_guess)
+        spend = prices.spend_of(self.endpoint, turn.usage, sent_guess, written_guess, turn.tier)
         if turn.error:
             text = encode({"error": turn.error}).decode()
             code = re.search(r'"code":"?([45]\d\d)\b', text)
-            found, trouble = (
-                classified(int(code[1]) if code else failures.IN_BODY, text, {}),
-                f"failed{_gist(text)}",
-            )
-        elif turn.reason:
-            return self._reply(turn, spend, messages)
+            found = classified(int(code[1]) if code else failures.IN_BODY, text)
+            trouble = f"failed{_gist(text)}"
+        elif not turn.reason:
+            advice = _STALLED if received.stalled else _BROKEN
+            found = Failure(kind="transient", message=advice, body=received.body)
+            trouble = received.trouble or f"sent {'an unfinished reply' if turn.begun else 'no model reply'}"
+        elif turn.empty:
+            advice = failures.advice_for_empty(turn.reason, filtered=turn.finish == "filtered")
+            found = Failure(kind="empty", message=advice, body=received.body)
+            trouble = f"sent an empty reply (finish reason{_gist(turn.reason)})"
         else:
-            found = Failure(
-                kind="transient", message="If this lasts, check the server and --base-url.", body=body
-            )
-            trouble = trouble or f"sent {'an empty or unfinished reply' if turn.begun else 'no model reply'}"
-        return self._worded(replace(found, spend=spend if turn.begun or turn.usage else None), trouble)
+            return self._reply(turn, spend, messages)
+        billed = turn.begun or turn.usage or found.kind == "empty"
+        found = replace(found, spend=spend if billed else None, answered=received.status is not None)
+        return self._worded(found, trouble)
+
+    async def listed_window(self) -> int | None:
+        """The window in the server's list of models. It is asked for once, and only if it is not known."""
+        if self._listed:
+            return self.window_tokens
+        if service_of(self.endpoint).may_list_window and not prices.context_window(self.endpoint):
+            self.window_tokens = await listing.window(self._client, self.endpoint)
+        self._listed = True
+        return self.window_tokens
 
     async def unreachable(self) -> str | None:
         """Why no connection can be made. Any answer will do, as many servers keep no list of models."""
@@ -114,7 +122,7 @@ class ModelClient:
 
         try:
             async with asyncio.timeout(CONNECT_S + 1):
-                response = await self._client.get("/models", cast_to=httpx2.Response)
+                await self._client.get("/models", cast_to=httpx2.Response)
         except (openai.OpenAIError, httpx2.HTTPError, TimeoutError) as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
                 return (
@@ -122,11 +130,7 @@ class ModelClient:
                     "Start the server, or check --base-url and the network."
                 )
             return None
-        with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
-            models = response.json()["data"]
-            entry: Json = next((m for m in models if len(models) == 1 or m["id"] == self.endpoint.model), {})
-            window = (entry.get("meta") or {}).get("n_ctx") or entry.get("max_model_len")
-            self.window_tokens = int(window or entry["context_length"])
+        await self.listed_window()
         return None
 
     def estimate(self, input_tokens: int) -> Spend:
@@ -137,25 +141,7 @@ class ModelClient:
         if client := self.__dict__.pop("_client", None):
             await client.close()
 
-    async def _post(self, path: str, content: bytes, received: bytearray, timeout_s: float) -> None:
-        """Collect the body in `received`, which keeps what came before any exception.
-
-        The typed methods walk every message on every call, and hide a body that is not what they expect.
-        """
-        import httpx2
-
-        client = self._client
-        async with asyncio.timeout(timeout_s):
-            response = await client.post(path, cast_to=httpx2.Response, content=content, stream=True)
-            assert isinstance(response, httpx2.Response)
-            async with contextlib.aclosing(response):
-                async for piece in response.aiter_bytes():
-                    received += piece
-                    if len(received) > MAX_REPLY_BYTES:
-                        raise OSError(f"the reply passed {MAX_REPLY_BYTES >> 20} MiB")
-
     def _reply(self, turn: replies.Turn, spend: Spend, messages: list[Json]) -> Reply:
-        self._answered = True
         notice = service_of(self.endpoint).notice
         expected = sum(len(text_in(message.get("content"))) for message in messages) // BYTES_PER_TOKEN
         if expected > max(LARGE_TOKENS, 2 * spend.input_tokens):
@@ -167,7 +153,7 @@ class ModelClient:
         self._noticed.add(notice)
         return Reply(
             message=turn.message,
-            text=text_in(turn.message["content"]) or text_in(turn.message.get("refusal")),
+            text=turn.text,
             calls=[
                 RawCall(call["id"], call["function"]["name"], call["function"].get("arguments"))
                 for call in turn.message.get("tool_calls", ())
@@ -177,14 +163,6 @@ class ModelClient:
             usage=turn.usage,
             notice=notice,
         )
-
-    def _guess_overflow(self, found: Failure, quirks: Collection[str]) -> Failure:
-        """An unexplained 400 on a large prompt is worth one compaction, and another only after a reply."""
-        if found.message != failures.UNEXPLAINED or (_COMPACTED in quirks and not self._answered):
-            return found
-        self._answered = False
-        quirk = None if _COMPACTED in quirks else _COMPACTED
-        return replace(found, kind="overflow", message="The prompt may be too long.", quirk=quirk)
 
     def _worded(self, found: Failure, trouble: str) -> Failure:
         message, body = f"{self.endpoint.model} at {self._place} {trouble}. {found.message}", found.body

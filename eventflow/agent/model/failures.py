@@ -1,12 +1,11 @@
 """What a service's error means, and what to change before the next attempt."""
 
-import email.utils
 import re
-import time
 from collections.abc import Collection, Mapping
 
 import msgspec
 
+from eventflow.agent.model import waits
 from eventflow.agent.model.requests import CAPS
 from eventflow.agent.model.values import Failure, Json
 from eventflow.core.values import FailureKind
@@ -27,6 +26,15 @@ class Rule(msgspec.Struct, frozen=True):
 
 
 _BAD = (IN_BODY, 400, 404, 422)
+_TEMPLATE = (*_BAD, 500)  # llama.cpp and Ollama answer 500 when a chat template raises.
+_OLLAMA = (
+    "The server cut the prompt to fit its window. "
+    "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then give the same number to --context."
+)
+_UNREADABLE_CALL = (
+    "The model wrote a tool call that the service could not read. "
+    "If this recurs, choose another model with --model."
+)
 _MONEY = "The account is out of credit or over its spending limit: add credit or raise the limit."
 _DAILY = "A daily limit is used up: wait for it to reset, or use another key or model."
 _SHRINK = "The prompt is too long for the model, and has to be shortened."
@@ -47,6 +55,9 @@ RULES = (
     Rule("quota", r'quotaid": ?"[\w-]*perday|(requests|tokens|models)[ -]per[ -]day', _DAILY, (IN_BODY, 429)),
     Rule("overflow", _OVERFLOW, _SHRINK),
     Rule("overflow", "", _SHRINK, (413,)),
+    # Every request has a user message, so the server has dropped it.
+    Rule("overflow", r"no user query found in messages", _OLLAMA),
+    Rule("transient", r"rate_limit_exceeded|rate limit reached", _WAIT, (IN_BODY,)),
     Rule("filtered", r'content_filter"|content_policy|was flagged|exists risk', "A filter stopped it."),
     Rule("refused", r"api key not valid|invalid_api_key|api_key_invalid", _KEY),
     Rule("refused", "", _KEY, (401, 403)),
@@ -55,7 +66,7 @@ RULES = (
     Rule("refused", r"requires --jinja", "Start llama-server with --jinja."),
     Rule("refused", r"does not support tools|support tool use", "Choose a model that can call tools."),
     Rule("refused", r"failed to parse tool call arguments", "It cannot read an earlier call.", (500,)),
-    Rule("transient", r"tool_use_failed", "The model wrote a call that the service could not read."),
+    Rule("empty", r"tool_use_failed|malformed_function_call", _UNREADABLE_CALL),
     Rule("adjusted", r"v1/responses", "Switching to the Responses API.", _BAD, "api:responses", "chat"),
     Rule("adjusted", r"v1/chat/completions|supported (with|by|in|for) (the )?responses|operationnotsupported",
          "Switching to Chat Completions.", _BAD, "api:chat", "responses"),
@@ -66,9 +77,13 @@ RULES = (
     Rule("adjusted", r"signature|different conversation|encrypted content for|invalid_encrypted|\brs_\w",
          "Leaving out the signed reasoning of earlier turns.", _BAD, "unsign:{last_call}"),
     Rule("adjusted", r"(call|tool_use).id.{0,120}(length|pattern|too long)|\.id'?: string too long",
-         "Sending shorter call ids.", _BAD, "ids:short"),
+         "Sending shorter call ids.", _TEMPLATE, "ids:short"),
+    Rule("adjusted", r"only supports single tool.calls",
+         "Sending earlier calls one to a turn.", _TEMPLATE, "calls:single"),
     Rule("adjusted", r"messages.{0,200}(extra inputs|is unsupported)|unknown .{0,20}(messages|input)\W+\d",
          "Sending earlier turns without their extra fields.", _BAD, "strip:fields"),
+    Rule("refused", r"jinja exception|roles must alternate|only supports single tool.calls",
+         "The server's chat template refuses this history: start it with one made for tools.", _TEMPLATE),
     Rule("refused", "", "Check --model, and --base-url, which usually ends in /v1.", (404, 405)),
     Rule("transient", "", _WAIT, {408, 409, 425, 429, *range(500, 600)} - {501, 505}),
 )  # fmt: skip
@@ -77,7 +92,6 @@ _WINDOW = re.compile(
     r"|(?:model|prompt) length (?:is|of) |takes at most |tokens allowed \(?"
     r"|\d(?: tokens)? (?:>|\\u003e) |request too large.*?limit:? )(\d{3,9})\b"
 )
-_BODY_WAIT = re.compile(r'retrydelay"?: ?"?(\d{1,9}(?:\.\d+)?)s')
 _REQUIRED = ("model", "messages", "input", "tools")
 
 
@@ -86,7 +100,7 @@ def classify(
 ) -> Failure:
     """The failure that an error stands for. Its message is only the advice."""
     text = re.sub(r'\\+"', '"', body.lower())  # Gateways nest the upstream error in a string.
-    wait_ms = _retry_after_ms(headers, text)
+    wait_ms = waits.requested_ms(headers, text)
     rule = _rule(status, text, request, quirks, last_call)
     passing = headers.get("x-should-retry") == "true" and rule.advice == UNEXPLAINED
     if passing or (status == 402 and "retry-after" in headers):
@@ -102,6 +116,23 @@ def classify(
         window_tokens=int(window[1]) if window else None,
         quirk=rule.quirk,
     )
+
+
+def guess_overflow(found: Failure, prompt_tokens: int) -> Failure:
+    """Some servers refuse a prompt that is too long with a 400 that does not say so."""
+    advice = (
+        f"The prompt, of about {prompt_tokens:,} tokens, may be too long: if so, give the model's window "
+        "to --context. Otherwise check --model, --base-url and any --model-option."
+    )
+    return msgspec.structs.replace(found, kind="overflow", message=advice, guessed=True)
+
+
+def advice_for_empty(reason: str, *, filtered: bool) -> str:
+    if filtered:
+        return "A content filter withheld it. Reword the task, or choose another model with --model."
+    if "malformed" in reason.lower():
+        return _UNREADABLE_CALL
+    return "If this recurs, check that the server has tools turned on, or choose another model with --model."
 
 
 def _rule(status: int, text: str, request: Json, quirks: Collection[str], last_call: str) -> Rule:
@@ -130,14 +161,3 @@ def _named_parameter(text: str, request: Json) -> str | None:
         if found := re.search(rf"\b{word}\b" if "_" in name or len(name) > 9 else marked, text):
             places.append((not re.search(rf'"param": ?"{word}[".]', text), found.start(), name))
     return min(places)[2] if places else None
-
-
-def _retry_after_ms(headers: Mapping[str, str], text: str) -> int | None:
-    after, in_body = headers.get("retry-after", ""), _BODY_WAIT.search(text)
-    for value, unit_ms in ((headers.get("retry-after-ms"), 1), (after, 1000), (in_body and in_body[1], 1000)):
-        if value and re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):
-            return round(float(value) * unit_ms)
-    try:
-        return max(0, round((email.utils.parsedate_to_datetime(after).timestamp() - time.time()) * 1000))
-    except (ValueError, OverflowError):
-        return None

@@ -29,6 +29,7 @@ _FINISHES: dict[str, Finish] = {
     "refusal": "filtered",
 }
 _FAILED = ("error", "failed", "cancelled", "insufficient_system_resource")
+_NO_REASON = "none"
 
 
 class Turn(msgspec.Struct):
@@ -38,11 +39,23 @@ class Turn(msgspec.Struct):
     reason: str | None = None
     usage: Json = {}
     error: Any = None
+    tier: str | None = None  # The service tier that served the call.
     begun: bool = False  # The body has the shape of a reply, so the service may well bill the call.
 
     @property
     def finish(self) -> Finish:
-        return _FINISHES.get(self.reason or "", "done")
+        # Gemini adds a detail, as in "content_filter: RECITATION".
+        return _FINISHES.get((self.reason or "").partition(":")[0], "done")
+
+    @property
+    def text(self) -> str:
+        return text_in(self.message["content"]) or text_in(self.message.get("refusal"))
+
+    @property
+    def empty(self) -> bool:
+        """Whether it has neither text nor calls, though the output cap was not reached."""
+        has_calls = "tool_calls" in self.message or WITHHELD_CALLS in self.message
+        return not (has_calls or self.text.strip() or self.finish == "cut")
 
 
 def read(body: str, api: str, taken_ids: set[str]) -> Turn:
@@ -50,14 +63,21 @@ def read(body: str, api: str, taken_ids: set[str]) -> Turn:
     turn = Turn()
     streamed = not body.lstrip().startswith(("{", "["))
     try:
-        for data in _DATA.findall(body) if streamed else [body]:
-            if data.strip() not in ("", "[DONE]") and not turn.error:
+        events = [data.strip() for data in _DATA.findall(body)] if streamed else [body]
+        for data in events:
+            if data not in ("", "[DONE]") and not turn.error:
                 event = json.loads(data)
                 (_chat if api == "chat" else _responses)(turn, event[0] if isinstance(event, list) else event)
+        ended = "[DONE]" in events or not streamed
+        if ended and turn.begun and not turn.reason:
+            turn.reason = _NO_REASON
+        if api == "responses":
+            _assemble(turn)
         if not turn.error and turn.reason in _FAILED:
             turn.error = {"message": f"generation ended with {turn.reason}"}
         turn.message = well_formed(turn.message)
         _mend(turn, taken_ids)
+        turn.reason = well_formed(turn.reason)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         turn.reason = None
     turn.usage = well_formed(turn.usage) if isinstance(turn.usage, dict) else {}
@@ -66,6 +86,7 @@ def read(body: str, api: str, taken_ids: set[str]) -> Turn:
 
 def _chat(turn: Turn, event: Json) -> None:
     turn.usage = event.get("usage") or turn.usage
+    _note_tier(turn, event)
     turn.begun |= event.get("choices") is not None
     choice = (event.get("choices") or [{}])[0]
     turn.error = (
@@ -79,9 +100,17 @@ def _chat(turn: Turn, event: Json) -> None:
             _merge(_call_for(turn.message.setdefault("tool_calls", []), piece), piece)
         _merge(turn.message, delta)
     elif choice.get("message") is not None:
-        turn.message, turn.reason = dict(choice["message"]), "stop"
+        turn.message, turn.reason = dict(choice["message"]), _NO_REASON
     if choice.get("finish_reason"):
         turn.reason = str(choice["finish_reason"])
+    if choice.get("native_finish_reason") == "MALFORMED_FUNCTION_CALL":
+        turn.reason = choice["native_finish_reason"]  # OpenRouter's own reason for this is only "error".
+
+
+def _note_tier(turn: Turn, source: Json) -> None:
+    tier = source.get("service_tier")
+    if isinstance(tier, str) and tier != "auto":
+        turn.tier = tier
 
 
 def _call_for(calls: list[Json], piece: Json) -> Json:
@@ -131,10 +160,12 @@ def _responses(turn: Turn, event: Json) -> None:
     kind = event.get("type")
     response = event.get("response") or event
     turn.usage = response.get("usage") or turn.usage
+    _note_tier(turn, response)
     turn.error = response.get("error") or (event if kind == "error" else None)
     turn.begun |= kind == "response.output_item.added" or bool(response.get("output") or turn.usage)
     items = turn.message.setdefault(OUTPUT_ITEMS, [])
     if kind == "response.output_item.done":
+        turn.begun = True
         items.append(event["item"])
     if response.get("status") not in ("completed", "incomplete", *_FAILED):
         return
@@ -142,7 +173,12 @@ def _responses(turn: Turn, event: Json) -> None:
     if turn.reason == "incomplete":
         filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
         turn.reason = "content_filter" if filtered else "length"
-    items = items or response.get("output") or []  # Only the item events are sure to hold whole blobs.
+    if not items:  # Only the item events are sure to hold whole blobs.
+        items.extend(response.get("output") or [])
+
+
+def _assemble(turn: Turn) -> None:
+    items = turn.message.get(OUTPUT_ITEMS, [])
     turn.message = {
         "content": "\n".join(text_in(i["content"]) for i in items if i["type"] == "message") or None,
         "tool_calls": [
@@ -167,7 +203,7 @@ def _mend(turn: Turn, taken_ids: set[str]) -> None:
         taken_ids.add(call["id"])
     if not isinstance(message.get("content"), str | list):
         message["content"] = None
-    text = text_in(message["content"])
+    text = turn.text
     if calls:
         # The calls of an unfinished reply are kept for the log, but neither run nor sent back.
         message["tool_calls" if turn.finish == "done" else WITHHELD_CALLS] = calls

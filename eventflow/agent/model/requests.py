@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Collection
 
-from eventflow.agent.model.services import service_of
+from eventflow.agent.model import turns
+from eventflow.agent.model.services import default_effort, service_of
 from eventflow.agent.model.values import (
     OUTPUT_ITEMS,
     WITHHELD_CALLS,
@@ -51,6 +52,8 @@ def call_ids(messages: list[Json]) -> list[str]:
 def _parameters(endpoint: Endpoint, api: str, quirks: Collection[str]) -> Json:
     service = service_of(endpoint)
     found: Json = {"stream": True, **service.parameters}
+    if "reasoning" not in endpoint.options:
+        found["reasoning_effort"] = default_effort(endpoint)
     if service.cache_key and endpoint.cache_key:
         found[service.cache_key] = endpoint.cache_key
     if api == "responses":
@@ -69,6 +72,9 @@ def _parameters(endpoint: Endpoint, api: str, quirks: Collection[str]) -> Json:
 
 
 def _history(messages: list[Json], quirks: Collection[str]) -> list[Json]:
+    messages = turns.alternating(messages)
+    if "calls:single" in quirks:
+        messages = turns.one_call_each(messages)
     unsigned_before = _stale_reasoning(messages, quirks)
     history: list[Json] = []
     for index, message in enumerate(messages):
@@ -76,8 +82,6 @@ def _history(messages: list[Json], quirks: Collection[str]) -> list[Json]:
             message = _assistant(message, quirks, unsigned=index < unsigned_before)
         elif message["role"] == "tool" and "ids:short" in quirks:
             message = {**message, "tool_call_id": short_id(message["tool_call_id"])}
-        elif message["role"] == "system" and history and history[-1]["role"] != "system":
-            message = {**message, "role": "user"}  # Services move a late system message, or refuse it.
         history.append(message)
     return history
 

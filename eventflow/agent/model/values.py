@@ -55,6 +55,8 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
     window_tokens: int | None = None
     quirk: str | None = None
     spend: Spend | None = None
+    guessed: bool = False  # The kind is "overflow" only because a large prompt got an unexplained 400.
+    answered: bool = False  # An HTTP response came, so the service is there.
 
 
 def well_formed(value: Any) -> Any:

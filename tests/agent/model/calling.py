@@ -11,11 +11,11 @@ ASK = [{"role": "system", "content": "The task."}, {"role": "user", "content": "
 WIRES = [{}, {"stream": False}, {"api": "responses"}, {"api": "responses", "stream": False}]
 
 
-def attempts(endpoint, histories, quirks=(), timeout_s=20):
+def attempts(endpoint, histories, quirks=(), timeout_s=20, silence=None):
     """One client's result for each history. Quirks are passed back, as the core does."""
 
     async def run():
-        client, learned, results = ModelClient(endpoint), list(quirks), []
+        client, learned, results = ModelClient(endpoint, silence), list(quirks), []
         for messages in histories:
             before = copy.deepcopy(messages)
             result = await client.complete(
@@ -34,7 +34,7 @@ def attempts(endpoint, histories, quirks=(), timeout_s=20):
 
 def ask(answer, messages=ASK, *, quirks=(), **settings):
     """The result of one attempt, and the one request that it made."""
-    with Scripted([answer]) as server:
+    with Scripted([answer], strict=True) as server:
         [result] = attempts(Endpoint("tiny", server.url, **settings), [messages], quirks)
     [request] = server.requests
     assert not server.refusals

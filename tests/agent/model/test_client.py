@@ -60,7 +60,14 @@ def test_an_address_without_its_path_gets_a_hint():
 
 def test_a_late_system_message_goes_as_a_user_message():
     _, request = ask(say("Hi"), [*ASK, *turn("a"), {"role": "system", "content": "Ten minutes left."}])
-    assert [m["role"] for m in request["messages"]] == ["system", "user", "assistant", "tool", "user"]
+    assert [m["role"] for m in request["messages"]] == [
+        "system",
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +95,7 @@ def test_a_closed_port_is_unreachable_and_a_call_to_it_may_be_retried():
         [failure] = attempts(Endpoint("tiny", url), [ASK])
     assert "Cannot connect to http://127.0.0.1" in message and "--base-url" in message
     assert (failure.kind, failure.spend) == ("transient", None) and "secret" not in failure.message
+    assert not failure.answered
 
 
 @pytest.mark.parametrize(

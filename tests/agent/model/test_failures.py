@@ -28,7 +28,9 @@ KINDS = [
     ("transient", raw("<html><h1>Bad gateway</h1></html>", 502)),
     ("transient", raw({"error": {"code": 502, "message": "Provider returned error"}})),
     ("transient", sse(chunk(content="Hi"), {"error": {"message": "Overloaded"}})),
-    ("transient", coded(400, code="tool_use_failed")),
+    ("transient", sse({"error": {"type": "invalid_request_error", "code": "rate_limit_exceeded"}})),
+    ("empty", coded(400, code="tool_use_failed")),
+    ("refused", error(500, "Jinja Exception: Conversation roles must alternate user/assistant/...")),
     ("quota", coded(429, type="insufficient_quota")),
     ("quota", coded(429, code="credit_balance_exhausted")),
     ("quota", coded(429, code="project_spend_limit_exceeded")),
@@ -55,12 +57,14 @@ KINDS = [
 def test_an_error_is_classified_after_exactly_one_request(kind, answer):
     failure, _ = ask(answer)
     assert (failure.kind, failure.quirk) == (kind, None)
+    assert failure.answered and not failure.guessed
     assert failure.body and "tiny at http://127.0.0.1" in failure.message and "\n" not in failure.message
 
 
 OVERFLOWS = [
     (None, coded(400, code="context_length_exceeded")),
     (None, error(413)),
+    (None, error(500, "no user query found in messages")),
     (30000, error(429, "Request too large for x on tokens per min (TPM): Limit 30000, Requested 41000.")),
     (16384, error(400, "This model's maximum context length is 16384 tokens; at least 16385, max_tokens.")),
     (8192, coded(400, type="exceed_context_size_error", n_prompt_tokens=12265, n_ctx=8192)),
@@ -77,6 +81,7 @@ OVERFLOWS = [
 def test_overflow_is_recognised_with_the_window_if_told(window, answer):
     failure, _ = ask(answer, options={"max_tokens": 100})
     assert (failure.kind, failure.window_tokens, failure.quirk) == ("overflow", window, None)
+    assert not failure.guessed
 
 
 @pytest.mark.parametrize(
@@ -93,12 +98,14 @@ def test_overflow_is_recognised_inside_a_responses_stream(event):
     assert (failure.kind, failure.spend) == ("overflow", None)
 
 
-def test_an_unexplained_400_on_a_large_prompt_earns_one_compaction_and_another_if_that_helped():
+def test_an_unexplained_400_on_a_large_prompt_is_each_time_a_guess_in_the_services_words():
     large = [*ASK, {"role": "user", "content": "word " * 5000}]
-    with Scripted([error(400), say("Fine."), error(400)]) as server:
-        first, _, second, third = attempts(Endpoint("tiny", server.url), [large] * 4)
-    assert (first.kind, first.quirk) == ("overflow", "tried:compaction")
-    assert (second.kind, third.kind) == ("overflow", "refused")
+    with Scripted([error(400, "Backend hiccup 17.")]) as server:
+        first, second, small = attempts(Endpoint("tiny", server.url), [large, large, ASK])
+    assert (first.kind, first.guessed, first.quirk, first.window_tokens) == ("overflow", True, None, None)
+    assert "Backend hiccup 17" in first.message and "--context" in first.message
+    assert second == first
+    assert (small.kind, small.guessed) == ("refused", False)
 
 
 @pytest.mark.parametrize(
@@ -110,10 +117,27 @@ def test_an_unexplained_400_on_a_large_prompt_earns_one_compaction_and_another_i
         (error(429, headers={"Retry-After": "inf"}), None),
         (gemini("PerMinute"), 37_000),
         (error(429), None),
+        (error(429, "Please try again in 1m2s. Visit the site."), 62_000),
+        (error(429, "Please try again in 250ms."), 250),
+        (error(429, "Please try again in 1h2m3.5s"), 3_723_500),
+        (error(429, "Please retry after 20 seconds."), 20_000),
+        (error(503, "Try again in 2 minutes"), 120_000),
+        (error(503, "Try again in 2 months"), None),
+        (error(429, "Please try again in 34.3s.", {"Retry-After": "1"}), 34_300),
+        (coded(429, metadata={"retry_after_seconds": 7}), 7000),
+        (sse(chunk(content="Hi"), {"error": {"code": 429, "message": "Please retry in 1.5s."}}), 1500),
     ],
 )
 def test_the_wait_that_a_service_asks_for_is_passed_on(answer, wait_ms):
     assert ask(answer)[0].retry_after_ms == wait_ms
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_rate_limit_inside_a_responses_stream_gives_its_wait(nested):
+    said = {"code": "rate_limit_exceeded", "message": "Rate limit reached. Please try again in 34.3s."}
+    event = {"type": "response.failed", "response": {"error": said}} if nested else {"type": "error", **said}
+    failure, _ = ask(sse(event, done=False), options={"api": "responses"})
+    assert (failure.kind, failure.retry_after_ms, failure.answered) == ("transient", 34_300, True)
 
 
 def test_a_wait_may_be_a_date():

@@ -38,10 +38,55 @@ def test_calls_of_an_unfinished_reply_are_logged_but_neither_run_nor_replayed(wi
 
 @pytest.mark.parametrize("wire", WIRES)
 @pytest.mark.parametrize("text", [None, "", " \n"])
-def test_an_empty_turn_is_a_reply_and_can_be_sent_back(wire, text):
-    reply, _ = ask(say(text), options=wire)
-    assert (reply.text.strip(), reply.calls) == ("", [])
+def test_an_empty_reply_is_a_failure_that_is_paid_for(wire, text):
+    failure, _ = ask(say(text, usage=(900, 3)), options=wire)
+    assert (failure.kind, failure.answered, failure.spend.input_tokens) == ("empty", True, 900)
+    assert "finish reason" in failure.message and "--model" in failure.message
+
+
+MALFORMED = "function_call_filter: MALFORMED_FUNCTION_CALL"
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason", "advice"),
+    [
+        (sse(chunk(MALFORMED, role="assistant")), MALFORMED, "could not read"),
+        (raw({"choices": [{"finish_reason": MALFORMED}]}), MALFORMED, "could not read"),
+        (
+            raw({"choices": [{"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]}),
+            "MALFORMED_FUNCTION_CALL",
+            "could not read",
+        ),
+        (sse(chunk("content_filter: RECITATION")), "content_filter: RECITATION", "content filter"),
+        (sse(chunk("stop", reasoning_content="Hm.")), "stop", "tools turned on"),
+        (sse(chunk(role="assistant")), "none", "tools turned on"),
+        (raw({"choices": [], "usage": {"prompt_tokens": 9}}), "none", "tools turned on"),
+    ],
+)
+def test_an_empty_reply_names_its_finish_reason_and_a_remedy(answer, reason, advice):
+    failure, _ = ask(answer)
+    assert failure.kind == "empty" and failure.spend
+    assert f"(finish reason: {reason})" in failure.message and advice in failure.message
+
+
+@pytest.mark.parametrize(("reason", "finish"), [(MALFORMED, "done"), ("content_filter: OTHER", "filtered")])
+def test_only_a_content_filter_counts_as_one(reason, finish):
+    assert ask(say("Let me", finish=reason))[0].finish == finish
+
+
+@pytest.mark.parametrize("wire", WIRES)
+def test_a_reply_cut_before_any_text_is_a_reply_and_can_be_sent_back(wire):
+    reply, _ = ask(say(None, finish="length"), options=wire)
+    assert (reply.finish, reply.text, reply.calls) == ("cut", "", [])
     assert "(no reply)" in text_of(ask(say("Fine."), after(reply))[1])
+
+
+def test_a_stream_that_ends_properly_needs_no_finish_reason():
+    reply, _ = ask(sse(chunk(content="Hi"), chunk(tool_calls=[bash_call("a")])))
+    assert (reply.text, reply.finish, len(reply.calls)) == ("Hi", "done", 1)
+    item = {"type": "message", "content": [{"text": "Hi"}]}
+    reply, _ = ask(sse({"type": "response.output_item.done", "item": item}), options={"api": "responses"})
+    assert (reply.text, reply.finish) == ("Hi", "done")
 
 
 @pytest.mark.parametrize("reason", ["stop", "something_new", None])
@@ -205,10 +250,15 @@ def test_missing_usage_is_estimated_and_flagged():
         (raw('{"choices": [{"mess'), False),
         (raw([]), False),
         (raw(b"\xff\xfe\x00"), False),
-        (raw({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 0}}), True),
         (raw({"choices": [{"message": "text"}]}), True),
-        (sse(chunk(tool_calls=[bash_call("a")])), True),
-        (raw(sse(chunk(content="Hi")).body, headers={"Content-Length": 9999, "Connection": "close"}), True),
+        (sse(chunk(tool_calls=[bash_call("a")]), done=False), True),
+        (
+            raw(
+                sse(chunk(content="Hi"), done=False).body,
+                headers={"Content-Length": 9999, "Connection": "close"},
+            ),
+            True,
+        ),
         (raw(whole("error", content="Hi")), True),
         (raw(whole("insufficient_system_resource", content="Hi")), True),
     ],

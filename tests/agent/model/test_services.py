@@ -1,14 +1,17 @@
 """Defaults and prices that depend on a service's address. Nothing here opens a connection."""
 
+import json
+
 import pytest
 
+from eventflow.agent.model import replies
 from eventflow.agent.model.client import Endpoint, ModelClient
 from eventflow.agent.model.failures import classify
 from eventflow.agent.model.prices import context_window, known_price, spend_of
 from eventflow.agent.model.requests import build
 from eventflow.agent.model.services import service_of
 from eventflow.core.values import Spend
-from tests.agent.model.calling import ASK
+from tests.agent.model.calling import ASK, whole
 
 AZURE = "https://mine.openai.azure.com/openai/v1/"
 ROUTER = "https://openrouter.ai/api/v1"
@@ -44,11 +47,32 @@ def test_the_output_cap_goes_under_the_name_that_the_service_knows(given, url, n
 
 def test_openrouter_is_asked_to_cache_and_not_to_cut():
     claude, other = parameters("anthropic/claude-x", ROUTER), parameters("qwen/x", ROUTER)
-    assert claude == {**other, "cache_control": {"type": "ephemeral"}} != other
+    assert claude == {**other, "cache_control": {"type": "ephemeral", "ttl": "1h"}} != other
     assert other["session_id"] == "run" and other["plugins"] == [
         {"id": "context-compression", "enabled": False}
     ]
     assert parameters("anthropic/claude-x", ROUTER, cache_control=None) == other
+
+
+@pytest.mark.parametrize("model", ["gpt-5.1", "gpt-5.2-2025-12-11", "gpt-5.4", "gpt-5.4-mini"])
+def test_a_model_that_would_not_reason_is_asked_to(model):
+    assert parameters(model, None)["reasoning"] == {"effort": "medium"}
+    assert parameters(model, AZURE)["reasoning"] == {"effort": "medium"}
+    assert parameters(f"openai/{model}", ROUTER)["reasoning_effort"] == "medium"
+
+
+@pytest.mark.parametrize("model", ["gpt-4.1", "gpt-5", "gpt-5.1-chat-latest", "gpt-5.4-pro", "gpt-5.5"])
+def test_other_models_keep_their_own_effort(model):
+    assert "reasoning" not in parameters(model, None)
+
+
+def test_the_users_effort_wins_and_a_refused_one_is_dropped():
+    assert parameters("gpt-5.2", None, reasoning_effort="none")["reasoning"] == {"effort": "none"}
+    assert "reasoning_effort" not in parameters("openai/gpt-5.2", ROUTER, reasoning={"effort": "low"})
+    assert "reasoning" not in parameters("gpt-5.2", None, reasoning_effort=None)
+    request = build(Endpoint("gpt-5.2", AZURE), ASK, [], ())
+    quirk = classify(400, '{"error": {"param": "reasoning.effort"}}', {}, request, (), "").quirk
+    assert "reasoning" not in parameters("gpt-5.2", AZURE, [quirk])
 
 
 def test_anthropic_comes_with_a_warning_about_caching():
@@ -100,6 +124,23 @@ def test_listed_prices_count_cache_reads_and_writes():
         for details in ({"cached_tokens": 600}, None, {"cache_write_tokens": 600})
     )
     assert 0 < read < plain < written
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.parametrize(
+    ("asked", "served", "factor"),
+    [
+        ("flex", "flex", 0.5),
+        ("priority", None, 2),
+        ("priority", "default", 1),  # OpenAI downgrades a request when traffic grows too fast.
+        (None, "priority", 2),  # A project's settings can choose the tier.
+    ],
+)
+def test_the_price_is_that_of_the_tier_that_served_the_call(api, asked, served, factor):
+    body = whole(content="Hi") if api == "chat" else {"status": "completed", "output": []}
+    turn = replies.read(json.dumps({**body, "service_tier": served}), api, set())
+    cost = spend_of(Endpoint("gpt-5", options={"service_tier": asked}), USAGE, 1, 1, turn.tier).cost
+    assert cost == pytest.approx(factor * spend_of(Endpoint("gpt-5"), USAGE, 1, 1).cost)
 
 
 def test_a_call_cut_off_by_a_crash_is_estimated_from_its_prompt():
