@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from eventflow.agent.model import failures, listing, prices, replies, requests, transport
 from eventflow.agent.model.services import LOOPBACK, service_of
-from eventflow.agent.model.values import Endpoint, Failure, Json, RawCall, Reply, encode, text_in
+from eventflow.agent.model.values import Endpoint, Failure, Json, RawCall, Reply, Turn, encode, text_in
+from eventflow.agent.model.wires import WIRES
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Spend
 
@@ -26,7 +27,6 @@ LARGE_TOKENS = 4096  # The smallest window in common use.
 MAX_KEPT_CHARACTERS = 8000
 _BROKEN = "If this lasts, check the server and --base-url."
 _STALLED = "If the server is only slow, give --model-option stream=false, which waits longer."
-_PATHS = {"chat": "/chat/completions", "responses": "/responses"}
 _SAID = re.compile(r'"(?:message|detail|error)": ?"((?:[^"\\]|\\.)+)')
 
 
@@ -65,13 +65,15 @@ class ModelClient:
         content = encode(request)
         # A reply that is not streamed is silent until it is whole, so only `timeout_s` can limit it.
         silence = self._silence if request.get("stream") else None
-        received = await transport.post(self._client, _PATHS[api], content, timeout_s, silence)
+        wire = WIRES[api]
+        headers = wire.headers(self._key or "no-key")
+        received = await transport.post(self._client, wire.PATH, headers, content, timeout_s, silence)
 
         ids = requests.call_ids(messages)
         sent_guess = len(content) // BYTES_PER_TOKEN
         if self.endpoint.options.get("api"):
             # An API that the user chose is not switched, as if the switch had been tried.
-            quirks = [*quirks, *(f"api:{name}" for name in _PATHS)]
+            quirks = [*quirks, *(f"api:{name}" for name in WIRES)]
 
         def classified(status: int, body: str) -> Failure:
             last_call = ids[-1] if ids else ""
@@ -141,7 +143,7 @@ class ModelClient:
         if client := self.__dict__.pop("_client", None):
             await client.close()
 
-    def _reply(self, turn: replies.Turn, spend: Spend, messages: list[Json]) -> Reply:
+    def _reply(self, turn: Turn, spend: Spend, messages: list[Json]) -> Reply:
         notice = service_of(self.endpoint).notice
         expected = sum(len(text_in(message.get("content"))) for message in messages) // BYTES_PER_TOKEN
         if expected > max(LARGE_TOKENS, 2 * spend.input_tokens):
@@ -165,9 +167,11 @@ class ModelClient:
         )
 
     def _worded(self, found: Failure, trouble: str) -> Failure:
-        message, body = f"{self.endpoint.model} at {self._place} {trouble}. {found.message}", found.body
+        message = f"{self.endpoint.model} at {self._place} {trouble}. {found.message}"
+        body = found.body
         if len(self._key) > 3:
-            message, body = message.replace(self._key, "[key]"), body.replace(self._key, "[key]")
+            message = message.replace(self._key, "[key]")
+            body = body.replace(self._key, "[key]")
         if len(body) > MAX_KEPT_CHARACTERS:
             body = f"{body[: MAX_KEPT_CHARACTERS // 2]}\n[...]\n{body[-MAX_KEPT_CHARACTERS // 2 :]}"
         return replace(found, message=message, body=body)
@@ -193,8 +197,9 @@ def _check(endpoint: Endpoint) -> str:
         raise EventflowError("--base-url is not a web address. Give one such as http://localhost:11434/v1.")
     if re.search(r"[^ -~]", (endpoint.api_key or "").strip()):
         raise EventflowError("OPENAI_API_KEY holds a character that no key has. Copy the key again.")
-    if endpoint.options.get("api") not in (None, *_PATHS):
-        raise EventflowError('--model-option api must be "chat" or "responses".')
+    if endpoint.options.get("api") not in (None, *WIRES):
+        names = " or ".join(f'"{name}"' for name in WIRES)
+        raise EventflowError(f"--model-option api must be {names}.")
     if not isinstance(endpoint.options.get("stream", True), bool):
         raise EventflowError("--model-option stream must be true or false.")
     if own := sorted(endpoint.options.keys() & {"model", "messages", "input", "tools"}):

@@ -50,7 +50,8 @@ def spend_of(
     estimated = not sent or written is None
     # Some services count hidden reasoning only in the total.
     rest = (_number(usage, "total_tokens") or 0) - sent if sent else 0
-    sent, written = sent or sent_guess, int(max(written_guess if written is None else written, rest))
+    sent = sent or sent_guess
+    written = int(max(written_guess if written is None else written, rest))
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     cached = min(
         sent, int(_number(details, "cached_tokens") or _number(usage, "prompt_cache_hit_tokens") or 0)

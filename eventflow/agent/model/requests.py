@@ -14,7 +14,9 @@ from eventflow.agent.model.values import (
     is_object,
     read_arguments,
     text_in,
+    without,
 )
+from eventflow.agent.model.wires import WIRES
 
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _SIGNED = ("reasoning_details", "thinking_blocks", "extra_content", OUTPUT_ITEMS)
@@ -23,21 +25,16 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 
 
 def api_of(endpoint: Endpoint, quirks: Collection[str]) -> str:
-    learned = next((api for api in ("chat", "responses") if f"api:{api}" in quirks), None)
+    learned = next((api for api in WIRES if f"api:{api}" in quirks), None)
     return str(endpoint.options.get("api") or learned or service_of(endpoint).api)
 
 
 def build(endpoint: Endpoint, messages: list[Json], tools: list[Json], quirks: Collection[str]) -> Json:
-    api = api_of(endpoint, quirks)
-    body = {**_parameters(endpoint, api, quirks), "model": endpoint.model}
-    history = _history(messages, quirks)
-    if api == "chat":
-        body["messages"] = [_without(m, (OUTPUT_ITEMS,)) if OUTPUT_ITEMS in m else m for m in history]
-    else:
-        body["input"] = [item for message in history for item in _items(message)]
-        # Responses is strict unless told otherwise, and would then make every optional argument required.
-        tools = [{"type": "function", "strict": False, **tool["function"]} for tool in tools]
-    return {**body, "tools": tools} if tools else body
+    wire = WIRES[api_of(endpoint, quirks)]
+    parameters = _parameters(endpoint, wire.cap_name(service_of(endpoint).cap, quirks))
+    streamed = parameters["stream"] and "drop:stream" not in quirks
+    body = wire.build(parameters, _history(messages, quirks), tools, streamed=streamed)
+    return {name: value for name, value in body.items() if value is not None and f"drop:{name}" not in quirks}
 
 
 def short_id(seed: str) -> str:
@@ -49,26 +46,17 @@ def call_ids(messages: list[Json]) -> list[str]:
     return [call["id"] for message in messages for call in message.get("tool_calls") or ()]
 
 
-def _parameters(endpoint: Endpoint, api: str, quirks: Collection[str]) -> Json:
+def _parameters(endpoint: Endpoint, cap: str) -> Json:
     service = service_of(endpoint)
-    found: Json = {"stream": True, **service.parameters}
+    found: Json = {"model": endpoint.model, "stream": True, **service.parameters}
     if "reasoning" not in endpoint.options:
         found["reasoning_effort"] = default_effort(endpoint)
     if service.cache_key and endpoint.cache_key:
         found[service.cache_key] = endpoint.cache_key
-    if api == "responses":
-        found |= {"store": False, "include": ["reasoning.encrypted_content"]}
-    elif endpoint.options.get("stream", True) and "drop:stream" not in quirks:
-        found["stream_options"] = {"include_usage": True}
-    cap = CAPS[CAPS.index(service.cap) ^ ("swap:cap" in quirks)] if api == "chat" else "max_output_tokens"
-    found |= {
-        cap if name in CAPS else name: value for name, value in endpoint.options.items() if name != "api"
-    }
-    if api == "responses" and (effort := found.pop("reasoning_effort", None)):
-        found.setdefault("reasoning", {"effort": effort})
-    return {
-        name: value for name, value in found.items() if value is not None and f"drop:{name}" not in quirks
-    }
+    for name, value in endpoint.options.items():
+        if name != "api":
+            found[cap if name in CAPS else name] = value
+    return found
 
 
 def _history(messages: list[Json], quirks: Collection[str]) -> list[Json]:
@@ -89,7 +77,8 @@ def _history(messages: list[Json], quirks: Collection[str]) -> list[Json]:
 def _stale_reasoning(messages: list[Json], quirks: Collection[str]) -> int:
     """Where valid signed reasoning starts. `unsign:ID` names the last call of a history that was refused."""
     marks = {quirk.removeprefix("unsign:") for quirk in quirks if quirk.startswith("unsign:")}
-    end, stale = 0, "" in marks
+    end = 0
+    stale = "" in marks
     for index, message in enumerate(messages if marks else ()):
         if ids := call_ids([message]):
             stale = not marks.isdisjoint(ids)
@@ -99,7 +88,7 @@ def _stale_reasoning(messages: list[Json], quirks: Collection[str]) -> int:
 
 
 def _assistant(stored: Json, quirks: Collection[str], *, unsigned: bool) -> Json:
-    message = _without(stored, (WITHHELD_CALLS, "tool_calls", *(_SIGNED if unsigned else ())))
+    message = without(stored, (WITHHELD_CALLS, "tool_calls", *(_SIGNED if unsigned else ())))
     calls = [_call(call, quirks, unsigned=unsigned) for call in stored.get("tool_calls") or ()]
     if "strip:fields" in quirks:
         message = {"role": "assistant", "content": text_in(stored.get("content")) or None}
@@ -113,7 +102,8 @@ def _assistant(stored: Json, quirks: Collection[str], *, unsigned: bool) -> Json
 
 
 def _call(stored: Json, quirks: Collection[str], *, unsigned: bool) -> Json:
-    name, arguments = stored["function"]["name"], stored["function"].get("arguments")
+    name = stored["function"]["name"]
+    arguments = stored["function"].get("arguments")
     if not is_object(arguments):
         # A server parses the arguments in the history, so one broken call would fail every later request.
         try:
@@ -128,34 +118,3 @@ def _call(stored: Json, quirks: Collection[str], *, unsigned: bool) -> Json:
     if "fill:thought_signature" in quirks:
         call.setdefault("extra_content", _NO_SIGNATURE)
     return call
-
-
-def _items(message: Json) -> list[Json]:
-    """One chat message as input items of the Responses API."""
-    if message["role"] == "tool":
-        return [
-            {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
-        ]
-    calls = [
-        {"type": "function_call", "call_id": call["id"], **call["function"]}
-        for call in message.get("tool_calls", ())
-    ]
-    output = message.get(OUTPUT_ITEMS)
-    if not output:
-        text = text_in(message.get("content"))
-        said = {"type": "message", "role": message["role"], "content": text}
-        return [said, *calls] if text or not calls else calls
-    # The chat form of each call holds its mended id and arguments.
-    mended = iter(calls)
-    items = [{**item, **next(mended)} if item["type"] == "function_call" else item for item in output]
-    kept = [item for item in items if item["type"] != "reasoning" or item.get("encrypted_content")]
-    # An item's id ties it to the reasoning before it, so the ids go when that does.
-    return (
-        kept
-        if len(kept) == len(items)
-        else [i if i["type"] == "reasoning" else _without(i, ("id",)) for i in kept]
-    )
-
-
-def _without(source: Json, keys: Collection[str]) -> Json:
-    return {key: value for key, value in source.items() if key not in keys}

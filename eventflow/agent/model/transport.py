@@ -67,7 +67,12 @@ class _Watchdog:
 
 
 async def post(
-    client: "openai.AsyncOpenAI", path: str, content: bytes, timeout_s: float, silence: Silence | None
+    client: "openai.AsyncOpenAI",
+    path: str,
+    headers: Mapping[str, str],
+    content: bytes,
+    timeout_s: float,
+    silence: Silence | None,
 ) -> Received:
     """The typed methods are not used: they walk every message, and hide a body that they do not expect."""
     import httpx2
@@ -78,7 +83,9 @@ async def post(
     watchdog = _Watchdog(silence)
     try:
         async with asyncio.timeout(timeout_s), watchdog.timeout:
-            response = await client.post(path, cast_to=httpx2.Response, content=content, stream=True)
+            response = await client.post(
+                path, cast_to=httpx2.Response, content=content, options={"headers": headers}, stream=True
+            )
             assert isinstance(response, httpx2.Response)
             received.status = response.status_code
             async with contextlib.aclosing(response):

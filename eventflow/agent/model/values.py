@@ -1,6 +1,7 @@
 """What goes into a model call, and what comes out of it."""
 
 import json
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
@@ -29,6 +30,49 @@ class Endpoint(msgspec.Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"Endpoint({self.model!r})"  # The key stays out of tracebacks.
+
+
+_FINISHES: dict[str, Finish] = {
+    "length": "cut",
+    "max_tokens": "cut",
+    "max_output_tokens": "cut",
+    "model_length": "cut",
+    "content_filter": "filtered",
+    "refusal": "filtered",
+}
+FAILED = ("error", "failed", "cancelled", "insufficient_system_resource")
+NO_REASON = "none"
+
+
+class Turn(msgspec.Struct):
+    """What a body holds. It is a reply only if it has a `reason` for ending and no `error`."""
+
+    message: Json = {}
+    reason: str | None = None
+    usage: Json = {}
+    error: Any = None
+    tier: str | None = None  # The service tier that served the call.
+    begun: bool = False  # The body has the shape of a reply, so the service may well bill the call.
+
+    @property
+    def finish(self) -> Finish:
+        # Gemini adds a detail, as in "content_filter: RECITATION".
+        return _FINISHES.get((self.reason or "").partition(":")[0], "done")
+
+    @property
+    def text(self) -> str:
+        return text_in(self.message["content"]) or text_in(self.message.get("refusal"))
+
+    @property
+    def empty(self) -> bool:
+        """Whether it has neither text nor calls, though the output cap was not reached."""
+        has_calls = "tool_calls" in self.message or WITHHELD_CALLS in self.message
+        return not (has_calls or self.text.strip() or self.finish == "cut")
+
+    def note_tier(self, source: Json) -> None:
+        tier = source.get("service_tier")
+        if isinstance(tier, str) and tier != "auto":
+            self.tier = tier
 
 
 class RawCall(msgspec.Struct, frozen=True):
@@ -96,3 +140,7 @@ def text_in(content: Any) -> str:
     if isinstance(content, list):
         return "".join(text_in(part.get("text") or part.get("refusal")) for part in content)
     return content if isinstance(content, str) else ""
+
+
+def without(source: Json, keys: Collection[str]) -> Json:
+    return {key: value for key, value in source.items() if key not in keys}
