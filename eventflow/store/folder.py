@@ -1,15 +1,18 @@
 """The layout of a run's folder, and the lock that gives it one writer."""
 
 import fcntl
+import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from io import FileIO
 from pathlib import Path
 
 from eventflow.core.errors import EventflowError
+from eventflow.store import lease
 from eventflow.store.database import disk_errors
+from eventflow.store.lease import Lease, Record, open_plainly, read_record
 
 RESERVE_BYTES = 4 << 20
 _NETWORK_TYPES = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "wekafs")
@@ -34,13 +37,8 @@ def _try_lock(file: FileIO, kind: int) -> bool:
     return True
 
 
-def _recorded(file: FileIO) -> tuple[str, int] | None:
-    host, _, pid = os.pread(file.fileno(), 512, 0).decode(errors="replace").partition("\n")[0].rpartition(" ")
-    return (host, int(pid)) if pid.isdecimal() else None
-
-
-def _open_plainly(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+def _open_or_create(path: str, flags: int) -> int:
+    return open_plainly(path, flags | os.O_CREAT)
 
 
 class RunFolder:
@@ -60,56 +58,92 @@ class RunFolder:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Be the only writer. The kernel releases the lock when this process dies."""
-        with disk_errors(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = FileIO(self._lock, "a+", opener=_open_plainly)
-        with file:
+        """Be the only writer. The kernel releases the lock when this process dies, or its lease expires."""
+        with ExitStack() as stack:
             with disk_errors(self._lock):
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._remove_expired_lock()
+                file = stack.enter_context(FileIO(self._lock, "r+", opener=_open_or_create))
                 self._acquire(file)
                 file.truncate(0)
-                file.write(f"{os.uname().nodename} {os.getpid()}\n".encode())
+                ours = Lease(self._lock, file) if self.network_file_system() else None
+                if ours is None:
+                    file.write(Record(os.uname().nodename, os.getpid()).encode())
+                elif not ours.sign():
+                    raise self._in_use()
             _held.add(file)
             try:
-                yield
+                with ours.kept() if ours else nullcontext():
+                    yield
             finally:
                 _held.discard(file)
                 if not file.closed:
                     file.truncate(0)
+
+    def _remove_expired_lock(self) -> None:
+        """The file itself goes, as a server may keep the flock of a host that has died."""
+        record = self._remote_record()
+        if record is None:
+            return
+        if not record.token:
+            raise EventflowError(
+                f"The run in {self.path} is locked by pid {record.pid} on {record.host}, another host. "
+                f"Stop it there or, if that process is gone, delete {self._lock}."
+            )
+        if lease.stays_unchanged(self._lock, record, 2 * lease.RENEW_S):
+            logging.getLogger(__name__).warning(
+                f"pid {record.pid} on {record.host} has stopped renewing its lock on {self.path}. "
+                f"Waiting {lease.EXPIRY_S:g} s for it to expire."
+            )
+            if lease.outwait(self._lock, record):
+                self._lock.unlink(missing_ok=True)
 
     def _acquire(self, file: FileIO) -> None:
         # `holder` takes the lock for an instant, which must not pass for a controller.
         deadline = time.monotonic() + 0.5
         while not _try_lock(file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                host, pid = _recorded(file) or ("an unknown host", "unknown")
-                raise EventflowError(
-                    f"The run in {self.path} is in use by pid {pid} on {host}. Wait for it, or stop it first."
-                )
+                raise self._in_use()
             time.sleep(0.01)
-        if remote := self._remote_holder(file):
-            raise EventflowError(
-                f"The run in {self.path} is locked by pid {remote[1]} on {remote[0]}, another host. "
-                f"Stop it there or, if that process is gone, delete {self._lock}."
-            )
+        if self._remote_record():
+            raise self._in_use()
 
-    def _remote_holder(self, file: FileIO) -> tuple[str, int] | None:
+    def _in_use(self) -> EventflowError:
+        record = read_record(self._lock)
+        holder = f"pid {record.pid} on {record.host}" if record else "another process"
+        return EventflowError(f"The run in {self.path} is in use by {holder}. Wait for it, or stop it first.")
+
+    def _remote_record(self) -> Record | None:
         """A network file system may not carry locks between hosts, so there the record counts."""
-        record = _recorded(file)
-        return record if record and record[0] != os.uname().nodename and self.network_file_system() else None
+        record = read_record(self._lock)
+        if record and record.host != os.uname().nodename and self.network_file_system():
+            return record
+        return None
 
     def holder(self) -> tuple[str, int] | None:
         """The host and pid of the controller that is alive now."""
-        with suppress(OSError), FileIO(self._lock, opener=_open_plainly) as file:
+        with suppress(OSError), FileIO(self._lock, opener=open_plainly) as file:
+            if record := self._remote_record():
+                return None if self._looks_expired(record) else (record.host, record.pid)
             # A controller holds the lock just before it has signed it, and just after it has cleared it.
             for _ in range(200):
                 if _try_lock(file, fcntl.LOCK_SH):
                     fcntl.flock(file, fcntl.LOCK_UN)
-                    return self._remote_holder(file)
-                if record := _recorded(file):
-                    return record
+                    return None
+                if record := read_record(self._lock):
+                    return record.host, record.pid
                 time.sleep(0.01)
         return None
+
+    def _looks_expired(self, record: Record) -> bool:
+        """A quick answer for readers, which never grants the lock."""
+        if not record.token:
+            return False
+        if lease.seen_for_s(self._lock, record) > lease.EXPIRY_S:
+            return True
+        # An old mtime alone may only mean that the clocks differ.
+        is_old = time.time() - self._lock.stat().st_mtime > lease.EXPIRY_S
+        return is_old and lease.stays_unchanged(self._lock, record, 2 * lease.RENEW_S)
 
     def reserve(self) -> None:
         """Set room aside, so that a pause can still be logged once the disk is full."""

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Self
 
 import msgspec
+from blake3 import blake3
 
-from eventflow import __version__
+from eventflow import __version__, core
 from eventflow.core import events as ev
 from eventflow.core.errors import DamageError, EventflowError
 from eventflow.core.evolve import fold
 from eventflow.core.refs import anchor_of, parse_ref, seq_at, worker_named
 from eventflow.core.state import RunState, Worker
-from eventflow.store import trees
+from eventflow.store import lease, trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.database import Database
 from eventflow.store.folder import RunFolder
@@ -22,9 +23,21 @@ from eventflow.store.log import Log
 
 
 class _Cached(msgspec.Struct):
-    version: str
+    version: str  # The hash of the code that folded it.
     hash: str  # Of the last event that `state` has seen.
     state: RunState
+
+
+def _core_hash() -> str:
+    """A state depends on the events and on the code of `core`, which can change within one version."""
+    digest = blake3(__version__.encode())
+    for path in sorted(Path(core.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+# Taken now, so that an upgrade during a long run cannot lend its hash to the code that is loaded.
+_CORE_HASH = _core_hash()
 
 
 class History:
@@ -34,6 +47,9 @@ class History:
         self.db, self.folder, self.log = db, folder, Log(db)
         self.path = folder.path if folder else db.path
         self.blobs = BlobStore(db, folder.packs if folder else None)
+        if lease.held:
+            # SQLite calls this within every statement, so a writer that has lost its lease commits nothing.
+            db.connection.set_progress_handler(lease.confirm, 1)
 
     @classmethod
     def open(cls, path: Path, *, writable: bool = False) -> Self:
@@ -47,6 +63,7 @@ class History:
         return history
 
     def close(self) -> None:
+        lease.confirm()  # Closing checkpoints the WAL.
         self.db.close()
 
     def __enter__(self) -> Self:
@@ -117,10 +134,8 @@ class History:
     def save_state(self, state: RunState) -> None:
         """Spare later readers the fold up to here. The cache is disposable, so a failure is no matter."""
         if self.folder:
-            draft, cached = (
-                self.folder.cache / "state.new",
-                _Cached(__version__, self._hash(state.seq), state),
-            )
+            draft = self.folder.cache / "state.new"
+            cached = _Cached(_CORE_HASH, self._hash(state.seq), state)
             with suppress(OSError, OverflowError):
                 self.folder.cache.mkdir(exist_ok=True)
                 draft.write_bytes(msgspec.msgpack.encode(cached))
@@ -130,7 +145,7 @@ class History:
         if self.folder:
             with suppress(OSError, msgspec.DecodeError):
                 cached = msgspec.msgpack.decode((self.folder.cache / "state").read_bytes(), type=_Cached)
-                if (cached.version, cached.hash) == (__version__, self._hash(cached.state.seq)):
+                if (cached.version, cached.hash) == (_CORE_HASH, self._hash(cached.state.seq)):
                     return cached.state
         return None
 
