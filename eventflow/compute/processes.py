@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -105,7 +106,7 @@ class Supervised:
                     started(process)
                     if line := await replies.readline():
                         return tuple(json.loads(line))
-                    await in_thread(reap, process)
+                    await in_thread(_kill, process)
         except BaseException:
             self.stop()
             with suppress(ConnectionError, TimeoutError):
@@ -141,9 +142,41 @@ def _pipe_into(output: Output, sent: ExitStack) -> Iterator[int]:
 
 
 def reap(process: Process) -> None:
-    """Kill what is left of a recorded command, if it ran on this host. Blocks until it is gone."""
-    if process.host != socket.gethostname():
-        return
+    """Kill what a dead controller left of a recorded command on this host. Blocks until it is gone.
+
+    The record may come from a copy of a live run, whose command is left alone.
+    """
+    if process.host == socket.gethostname() and not _has_controller(process):
+        _kill(process)
+
+
+def _has_controller(process: Process) -> bool:
+    """Whether the supervisor is alive, and the controller at the other end of its output pipes is too.
+
+    The process tree cannot tell, as an orphan gets a new parent.
+    """
+    if supervisor.start_ticks(process.pid) != process.started:
+        return False
+    readers = []
+    with suppress(OSError):
+        for fd in Path(f"/proc/{process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                if os.readlink(fd).startswith("pipe:"):
+                    readers.append(_has_reader(fd))
+    return bool(readers) and all(readers)
+
+
+def _has_reader(pipe: Path) -> bool:
+    fd = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+    try:
+        poll = select.poll()
+        poll.register(fd, select.POLLERR)
+        return not poll.poll(0)
+    finally:
+        os.close(fd)
+
+
+def _kill(process: Process) -> None:
     mark = json.dumps([process.pid, process.started])
     deadline = time.monotonic() + supervisor.GRACE_S
     while time.monotonic() < deadline:
