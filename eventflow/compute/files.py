@@ -24,14 +24,32 @@ _LINE_BYTES = 1 << 18
 _EDIT_BYTES = 16 << 20
 
 
+def input_links(sandbox: Sandbox) -> dict[str, str]:
+    """The names in a workspace that are links to the task's folders. Any other name is the researcher's."""
+    targets = {"data": sandbox.data, "inputs": sandbox.inputs}
+    return {name: target for name, target in targets.items() if target}
+
+
+def link_stamps(root: Path, sandbox: Sandbox) -> dict[str, tuple[int, int]]:
+    """The identity of each of those links that is in place. One that was made anew has another."""
+    stamps = {}
+    for name, target in input_links(sandbox).items():
+        with suppress(OSError):
+            if os.readlink(root / name) == target:
+                info = os.lstat(root / name)
+                stamps[name] = info.st_ino, info.st_mtime_ns
+    return stamps
+
+
 def link_inputs(root: Path, sandbox: Sandbox) -> None:
     """Make `data` and `inputs` the links that they should be, whatever a command has done to them."""
     # The folder may be gone, and another command of the same worker may be doing this too.
     with suppress(FileNotFoundError, FileExistsError):
         if (mode := root.stat().st_mode) & 0o700 != 0o700:
             root.chmod(mode | 0o700)
-        for link, target in ((root / "data", sandbox.data), (root / "inputs", sandbox.inputs)):
-            if target and not (link.is_symlink() and os.readlink(link) == target):
+        for name, target in input_links(sandbox).items():
+            link = root / name
+            if not (link.is_symlink() and os.readlink(link) == target):
                 remove(link)
                 link.symlink_to(target)
 
@@ -144,7 +162,7 @@ class Files:
     def _writable(self, path: str) -> str:
         real = self._resolve(path)
         outside = not within(real, self._root)
-        if within(real, f"{self._root}/data") or (outside and self._data and within(real, self._data)):
+        if self._data and within(real, self._data if outside else f"{self._root}/data"):
             raise ToolError(f"{headline(path)} is under data/, which is read-only. Write elsewhere.")
         if real == self._root:
             raise ToolError(f"{path!r} is the workspace itself. Give the path of a file in it.")

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from eventflow.compute.commands import Command, output_path
-from eventflow.compute.files import Files, link_inputs, temporary_folder
+from eventflow.compute.files import Files, input_links, link_inputs, link_stamps, temporary_folder
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox, Snapshot, ToolError
 from eventflow.compute.secrets import known_secrets
 from eventflow.compute.threads import in_thread
@@ -31,7 +33,9 @@ class LocalWorkspace:
         # Searching every file costs time, so it is done only for secrets that a command could have seen.
         passed = {os.environ.get(name, "").strip() for name in sandbox.pass_env}
         secrets = [os.fsencode(s) for s in known_secrets() if sandbox.mode == "none" or s in passed]
-        self._snapshots = snapshots.Snapshotter(self._root, store, ignore=ignore, secrets=secrets)
+        self._snapshots = snapshots.Snapshotter(
+            self._root, store, ignore=ignore, reserved=list(input_links(sandbox)), secrets=secrets
+        )
         self._running: dict[int, tuple[Command, asyncio.Event]] = {}
 
     async def exists(self) -> bool:
@@ -40,11 +44,19 @@ class LocalWorkspace:
     async def run(self, launch: Launch, started: Callable[[Process], None]) -> Completion:
         command, ended = Command(self._root, launch, self._sandbox, self._scratch), asyncio.Event()
         self._running[launch.id] = command, ended
+        links = link_stamps(self._root, self._sandbox)
         try:
-            return await command.run(started)
+            done = await command.run(started)
         finally:
             del self._running[launch.id]
             ended.set()
+        for name, _ in sorted(links.items() - link_stamps(self._root, self._sandbox).items()):
+            note = (
+                f"[{name}/ was removed or replaced. It is the task's read-only folder, so it is back, and "
+                "anything written in its place is deleted. Write elsewhere.]"
+            )
+            done = replace(done, output=f"{done.output}\n{note}".lstrip("\n"))
+        return done
 
     async def stop(self, command: int) -> None:
         """Returns once the command has ended."""

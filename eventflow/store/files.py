@@ -10,7 +10,7 @@ from typing import TypeAlias
 from eventflow.store.packs import MAX_CHUNK_BYTES
 from eventflow.store.trees import Entry
 
-RESERVED = "data"
+_HOLE = bytes(4096)
 TICK_NS = 20_000_000  # The kernel stamps files from a clock that can be 10 ms behind.
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -78,6 +78,27 @@ def read_blocks(fd: int, size: int, cancelled: threading.Event | None) -> Iterat
         check_cancelled(cancelled)
         size -= len(block)
         yield block
+
+
+def solid_parts(piece: bytes, offset: int) -> Iterator[tuple[int, memoryview]]:
+    """What must be written of a piece that belongs at `offset`, each part with its own offset.
+
+    Runs of zeros as long as a disk block are left out, so that they become holes.
+    """
+    view = memoryview(piece)
+    start = 0
+    while start < len(piece):
+        end = piece.find(_HOLE, start)
+        if end < 0:
+            end = len(piece)
+        if end > start:
+            yield offset + start, view[start:end]
+        start = end
+        while piece.startswith(_HOLE, start):
+            start += len(_HOLE)
+        # The rest of a run that ends the piece may join a hole at the start of the next.
+        if _HOLE.startswith(view[start:]):
+            return
 
 
 def unlock_folder(name: str, parent: int | None) -> tuple[int, int]:

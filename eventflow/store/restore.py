@@ -34,7 +34,7 @@ def extract(store: BlobStore, entry: Entry, to: Path) -> None:
 def write_tree(store: BlobStore, tree: str, into: Path) -> None:
     """Write a tree into a folder, which is made if need be. Nothing that is there is replaced."""
     trees.measure(store, tree)
-    _write_new(store, [e for e in trees.entries(store, tree) if spell(e.name) != files.RESERVED], into)
+    _write_new(store, trees.entries(store, tree), into)
 
 
 def _write_new(store: BlobStore, listing: Sequence[Entry], into: Path) -> None:
@@ -47,7 +47,8 @@ def _write_new(store: BlobStore, listing: Sequence[Entry], into: Path) -> None:
             raise EventflowError(f"{path} already exists. Choose a new path.")
     with disk_errors(into):
         into.mkdir(parents=True, exist_ok=True)
-        if size > (free := shutil.disk_usage(into).free):
+        free = shutil.disk_usage(into).free
+        if size > free and _solid_bytes(store, listing, free, {}) > free:
             raise EventflowError(
                 f"Cannot write {format_size(size)} into {into}: its disk has {format_size(free)} free. "
                 "Choose another place."
@@ -72,6 +73,25 @@ def _write_new(store: BlobStore, listing: Sequence[Entry], into: Path) -> None:
             cancelled.set()
             helper.shutdown(cancel_futures=True)
             os.close(fd)
+
+
+def _solid_bytes(store: BlobStore, listing: Sequence[Entry], limit: int, known: dict[Entry, int]) -> int:
+    """The room that entries take without their holes. It reads them, so counting stops past `limit`."""
+    total = 0
+    for entry in listing:
+        if entry not in known:
+            if entry.kind == "dir":
+                known[entry] = _solid_bytes(store, trees.entries(store, entry.hash), limit, known)
+            else:
+                known[entry] = 0
+                for piece in store.stream(entry.hash):
+                    known[entry] += sum(len(part) for _, part in files.solid_parts(piece, 0))
+                    if known[entry] > limit:
+                        break
+        total += known[entry]
+        if total > limit:
+            break
+    return total
 
 
 class Restorer:
@@ -133,8 +153,6 @@ class Restorer:
         # Removals come first, as they make room.
         for name in [*present.difference(wanted), *wanted]:
             entry, below = wanted.get(name), None
-            if not prefix and name == files.RESERVED:
-                continue
             if only is not None:
                 if (spelled := spell(os.fsencode(name))) not in only:
                     continue
@@ -248,10 +266,17 @@ class Restorer:
             return
         file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd)
         try:
+            size = 0
+            written_to = 0
             for piece in self.store.stream(entry.hash):
                 files.check_cancelled(self.cancelled)
-                while piece:
-                    piece = piece[os.write(file, piece) :]
+                for offset, part in files.solid_parts(piece, size):
+                    written_to = offset
+                    while written_to < offset + len(part):
+                        written_to += os.pwrite(file, part[written_to - offset :], written_to)
+                size += len(piece)
+            if written_to < size:
+                os.ftruncate(file, size)
             os.fchmod(file, entry.mode & 0o777)
             os.utime(file, ns=(self._written_ns, self._written_ns))
         except BaseException:

@@ -38,13 +38,22 @@ class _SecretFoundError(Exception):
 
 
 class Snapshotter:
-    """Captures and restores one folder, one call at a time. The methods block, so call them in a thread."""
+    """Captures and restores one folder, one call at a time. The methods block, so call them in a thread.
+
+    What `ignore` matches, and the top-level names in `reserved`, are neither stored nor removed.
+    """
 
     def __init__(
-        self, root: Path, store: BlobStore, *, ignore: Sequence[str] = (), secrets: Sequence[bytes] = ()
+        self,
+        root: Path,
+        store: BlobStore,
+        *,
+        ignore: Sequence[str] = (),
+        reserved: Sequence[str] = (),
+        secrets: Sequence[bytes] = (),
     ) -> None:
         self.root, self.store = root, store
-        self._ignored = _matcher(ignore)
+        self._ignored = _matcher(ignore, reserved)
         self._secrets = [secret for secret in secrets if secret]
         self._known = Known()
         self._checked_at: int | None = store.db.drops  # When all that the cache names was last stored.
@@ -100,9 +109,9 @@ class Snapshotter:
             }
 
 
-def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+def _matcher(patterns: Sequence[str], names: Sequence[str]) -> Callable[[str], bool]:
     """Whether a path is no part of any tree. The path of a folder ends in a slash."""
-    reserved = (files.RESERVED, f"{files.RESERVED}/")
+    reserved = {*names, *(f"{name}/" for name in names)}
     if not patterns:
         return reserved.__contains__
     from pathspec import GitIgnoreSpec

@@ -6,6 +6,7 @@ import stat
 import threading
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
@@ -163,7 +164,7 @@ def test_a_rewrite_that_keeps_size_and_mtime_is_seen(store, root):
 def test_data_and_ignored_paths_are_neither_stored_nor_removed(store, root):
     write(root, data__x="", sub__data="", cache__x="", a__x="", keep__y="")
     (root / "__pycache__").mkdir()
-    snapshots = Snapshotter(root, store, ignore=["cache/", "x", "!a/x", "y"])
+    snapshots = Snapshotter(root, store, ignore=["cache/", "x", "!a/x", "y"], reserved=["data"])
     assert paths(store, snapshots.capture(None).tree) == [
         "__pycache__",
         "a",
@@ -338,3 +339,19 @@ def test_extract_writes_only_to_a_new_path(store, root, tmp_path):
         extract(store, trees.lookup(store, tree, "d/data"), tmp_path / "out" / "link")
     with pytest.raises(EventflowError, match="already exists"):
         write_tree(store, tree, root)
+
+
+def test_a_sparse_file_is_restored_sparse(store, root, tmp_path, monkeypatch):
+    with (root / "sparse").open("wb") as file:
+        for offset in (5, 3 * MIB - 2, 9 * MIB + 4097):
+            file.seek(offset)
+            file.write(b"solid")
+        file.truncate(16 * MIB + 3)
+    (root / "zeros").write_bytes(bytes(7))
+    tree = Snapshotter(root, store).capture(None).tree
+    Snapshotter(tmp_path / "restored", store).restore(tree)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=MIB))
+    write_tree(store, tree, tmp_path / "written")
+    for copy in (tmp_path / "restored", tmp_path / "written"):
+        assert contents(copy) == contents(root)
+        assert (copy / "sparse").stat().st_blocks <= (root / "sparse").stat().st_blocks + 64

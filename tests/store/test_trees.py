@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -63,10 +64,19 @@ def test_a_tree_that_unfolds_past_the_limits_is_refused_at_once(store, root, nam
         next(trees.walk(store, tree))
 
 
-def test_a_tree_larger_than_the_disk_is_refused(store, root):
+def test_a_tree_larger_than_the_disk_is_refused(store, root, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1500))
+    digest = store.put(b"x" * 1000)
+    tree = forge(store, [b"f", "file", 0o644, digest, 1000], [b"g", "file", 0o644, digest, 1000])
+    with pytest.raises(EventflowError, match="free"):
+        write_tree(store, tree, root)
+    assert list(root.iterdir()) == []
+
+
+def test_a_file_that_claims_to_be_larger_than_the_disk_is_refused(store, root):
     digest = store.put(b"x")
     store.db.query("UPDATE blobs SET size = ?", (1 << 60,))
-    with pytest.raises(EventflowError, match="free"):
+    with pytest.raises(EventflowError, match="damaged"):
         write_tree(store, forge(store, [b"f", "file", 0o644, digest, 1 << 60]), root)
 
 
