@@ -19,12 +19,14 @@ from eventflow.core.refs import seq_at
 from eventflow.core.state import RunState
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.sweep import inventory, live_trees
+from eventflow.store import trees
 from eventflow.store.blobs import MissingBlobError
 from eventflow.store.database import Database, disk_errors, sync_path
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 
 LARGE_BYTES = 256 << 10
+_FORK_ATTEMPTS = 5
 
 
 @contextmanager
@@ -38,6 +40,16 @@ def _draft(out: Path) -> Iterator[Path]:
         sync_path(out.parent)
 
 
+def _copy(source: History, copy: History, blobs: set[str], state: RunState) -> set[str]:
+    """Copy blobs of a run that may be live, and return those that it dropped meanwhile."""
+    # Of all that the copy needs, its workspaces are what a live run lets go of first.
+    urgent = blobs & trees.reachable(source.blobs, blobs.intersection(live_trees(state)))
+    gone = source.blobs.copy_remaining_to(copy.blobs, [*sorted(urgent), *sorted(blobs - urgent)])
+    if gone and (lost := gone - left_out(source, 0)):
+        raise MissingBlobError(min(lost))
+    return gone
+
+
 def export(history: History, out: Path, *, full: bool = False) -> int:
     """Write the log as far as it has come. Returns how many large files were left out."""
     if os.path.lexists(out):
@@ -46,9 +58,10 @@ def export(history: History, out: Path, *, full: bool = False) -> int:
     found = inventory(history, upto)
     sizes, whole = history.blobs.sizes_of(found.blobs), found.folders | found.messages
     large = {blob for blob, size in sizes.items() if size > LARGE_BYTES and blob not in whole and not full}
-    omitted = large | left_out(history, upto)
     with _draft(out) as draft, History(Database.create(draft), None) as copy:
-        history.blobs.copy_to(copy.blobs, sorted(sizes.keys() - large))
+        wanted = sizes.keys() - large
+        gone = _copy(history, copy, wanted, history.state(upto))
+        omitted = large | (left_out(history, upto) - (wanted - gone))
         copy.log.copy_from(history.log, upto)
         copy.db.query("CREATE TABLE left_out (hash TEXT NOT NULL)")
         copy.db.write_many(("INSERT INTO left_out VALUES (?)", [(blob,) for blob in sorted(omitted)]))
@@ -62,7 +75,18 @@ def fork(parent: History, ref: str, out: Path) -> RunState:
     require_empty(out)
     if problem := next(parent.log.check_chain(), None):
         raise DamageError(f"{parent.path} cannot be forked, as {problem}. Restore it from a copy.")
-    seq = seq_at(parent.state(), ref)
+    for _ in range(_FORK_ATTEMPTS - 1):
+        seq = seq_at(parent.state(), ref)
+        try:
+            return _fork_at(parent, seq, ref, out)
+        except EventflowError:
+            # A live run may have moved past its `last` moment, and dropped that workspace.
+            if seq_at(parent.state(), ref) == seq or not left_out(parent, seq):
+                raise
+    return _fork_at(parent, seq_at(parent.state(), ref), ref, out)
+
+
+def _fork_at(parent: History, seq: int, ref: str, out: Path) -> RunState:
     state, found = fold(parent.events(0, seq)), inventory(parent, seq)
     absent = set(parent.blobs.missing(found.blobs))
     if absent:
@@ -76,7 +100,9 @@ def fork(parent: History, ref: str, out: Path) -> RunState:
         folder = RunFolder(draft)
         with History(Database.create(folder.database), folder) as history:
             folder.packs.mkdir()
-            parent.blobs.copy_to(history.blobs, sorted(found.blobs - absent))
+            if gone := _copy(parent, history, found.blobs - absent, state):
+                absent |= gone
+                _require_needed(history, state, ref, gone & (found.messages | found.folders))
             history.log.copy_from(parent.log, seq)
             controller = Controller(history, history.state())
             controller.record(forked)

@@ -7,13 +7,15 @@ import click
 
 from eventflow import __version__
 from eventflow.cli import auditing, control, doctor, running, suite, tables, task, watching
+from eventflow.cli.signals import unwinding_on_signals
 from eventflow.core.errors import EventflowError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         try:
-            super().invoke(ctx)
+            with unwinding_on_signals():
+                super().invoke(ctx)
             sys.stdout.flush()  # A closed pipe must show here, and not as Python exits.
         except EventflowError as error:
             from eventflow.ui.text import printable

@@ -1,8 +1,8 @@
 """Content stored under its blake3 hash, and checked against it on every read."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from blake3 import blake3
 from eventflow.core.errors import DamageError, EventflowError
 from eventflow.core.units import format_size
 from eventflow.store import packs as packing
-from eventflow.store.database import Database, disk_errors
+from eventflow.store.database import Database, DiskFullError, disk_errors
 from eventflow.store.packs import BATCH_ROWS, CHUNK_COLUMNS, MAX_CHUNK_BYTES, Batch, Chunk, pack_path
 
 MAX_GET_BYTES = 256 << 20
@@ -38,6 +38,8 @@ class BlobStore:
 
     def __init__(self, db: Database, packs: Path | None) -> None:
         self.db, self.packs = db, packs
+        # Makes room for a small `put`, such as a model's reply, which would cost money to get again.
+        self.on_disk_full: Callable[[DiskFullError], None] = lambda _: None
 
     def batch(self) -> AbstractContextManager[Batch]:
         return packing.open_batch(self.db, self.packs)
@@ -49,9 +51,12 @@ class BlobStore:
         # One transaction counts on nothing else, so the event loop never waits here for a drop.
         digest = blake3(data).hexdigest()
         chunk = packing.encode(digest, data, zstandard.ZstdCompressor(level=1))
-        self.db.write_many(
-            (packing.INSERT_CHUNK, [chunk]), (packing.INSERT_BLOB, [(digest, len(data), None)])
-        )
+        rows = (packing.INSERT_CHUNK, [chunk]), (packing.INSERT_BLOB, [(digest, len(data), None)])
+        try:
+            self.db.write_many(*rows)
+        except DiskFullError as error:
+            self.on_disk_full(error)
+            self.db.write_many(*rows)
         return digest
 
     def put_many(self, contents: Iterable[bytes]) -> list[str]:
@@ -66,6 +71,19 @@ class BlobStore:
         with other.batch() as batch:
             for digest in other.missing(hashes):
                 batch.put(self.stream(digest))
+
+    def copy_remaining_to(self, other: "BlobStore", hashes: Iterable[str]) -> set[str]:
+        """Copy, in this order, while another process may drop blobs. Returns those that were gone."""
+        gone = set()
+        with other.batch() as batch:
+            for digest in hashes:
+                try:
+                    batch.put(self.stream(digest))
+                except MissingBlobError:
+                    gone.add(digest)
+        if gone:
+            other.drop([])  # The first chunks of a blob that went as it was being read.
+        return gone
 
     def get(self, hash: str, limit_bytes: int = MAX_GET_BYTES) -> bytes:
         size = self.size(hash)
@@ -98,6 +116,8 @@ class BlobStore:
         except LookupError:
             raise MissingBlobError(hash) from None
         except (ValueError, OSError) as error:
+            if self.size(hash) is None:  # It was dropped as it was being read.
+                raise MissingBlobError(hash) from None
             raise DamageError(f"Blob {hash} is damaged: {error}. Restore the run from a copy.") from None
         yield piece
 
@@ -171,6 +191,9 @@ class BlobStore:
             # A small put may have claimed the chunk since the scan.
             unclaimed = "NOT EXISTS (SELECT 1 FROM blobs WHERE hash = chunks.hash AND blobs.chunks IS NULL)"
             self._delete(f"DELETE FROM chunks WHERE hash = ? AND {unclaimed}", unlisted)
+            # On a full disk, either of the database and the packs may have to make room for the other.
+            with suppress(DiskFullError):
+                db.shrink()
             if self.packs is not None and self.packs.is_dir():
                 self._repack(self.packs)
             db.shrink()
@@ -182,9 +205,9 @@ class BlobStore:
 
     def _repack(self, packs: Path) -> None:
         """Copy what still lives out of each pack with dead bytes, and only then remove the pack."""
-        live: dict[int | None, list[tuple[str, int]]] = {}
-        for digest, pack, length in self._scan("chunks", "hash, pack, length"):
-            live.setdefault(pack, []).append((digest, length))
+        live: dict[int | None, list[tuple[str, int, int]]] = {}
+        for digest, pack, start, length in self._scan("chunks", "hash, pack, start, length"):
+            live.setdefault(pack, []).append((digest, start, length))
         sizes = dict(self._scan("packs", "id, size"))
         with disk_errors(packs):
             for stray in set(packs.glob("[0-9a-f]" * 16 + ".pack")) - {
@@ -192,14 +215,28 @@ class BlobStore:
             }:
                 stray.unlink()
             # The emptiest go first, since they make room for the copies that the others need.
-            kept = {pack: sum(length for _, length in live.get(pack, ())) for pack in sizes}
+            kept = {pack: sum(length for _, _, length in live.get(pack, ())) for pack in sizes}
             for pack in sorted((pack for pack in sizes if kept[pack] < sizes[pack]), key=kept.__getitem__):
                 if pack in live:
                     if self._pack_size(pack) is None:
                         continue  # Its rows stay, so that `check` goes on reporting the loss.
-                    self._move([digest for digest, _ in live[pack]])
+                    if not self._vacate(pack_path(packs, pack), live[pack]):
+                        continue  # A later drop tries again.
                 self.db.write_many(("DELETE FROM packs WHERE id = ?", [(pack,)]), durable=True)
                 pack_path(packs, pack).unlink(missing_ok=True)
+
+    def _vacate(self, pack: Path, live: list[tuple[str, int, int]]) -> bool:
+        """Move a pack's live chunks out. With no room for that, first free its dead bytes where they lie."""
+        digests = [digest for digest, _, _ in live]
+        with suppress(DiskFullError):
+            self._move(digests)
+            return True
+        self.db.sync()  # No row of a dead chunk may come back after a power cut.
+        packing.punch_holes(pack, [(start, length) for _, start, length in live])
+        with suppress(DiskFullError):
+            self._move(digests)
+            return True
+        return False
 
     def _move(self, chunks: list[str]) -> None:
         batch = Batch(self.db, self.packs)

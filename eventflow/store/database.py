@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,8 @@ MAX_ROW_BYTES = 256 << 20
 # SQLite reports a spent quota, or a full disk under its shared memory, as a failed write.
 _FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC", "SQLITE_IOERR_SHMSIZE")
 _UNTRUSTED_JSON = "SELECT 1 FROM pragma_function_list() WHERE name = '->>' AND NOT flags & 0x200000"
+_IMMUTABLE = "mode=ro&immutable=1"
+_SHARED_MEMORY_BYTES = 32 << 10
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR")
 
 
@@ -61,6 +64,13 @@ def _explain(error: sqlite3.Error, path: Path) -> Exception:
     if name.startswith("SQLITE_BUSY"):
         return EventflowError(f"{path} is locked by another program. Close that program, then try again.")
     return error
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def _connect(path: Path, option: str) -> sqlite3.Connection:
@@ -132,7 +142,13 @@ class Database:
             raise EventflowError(f"There is no log at {path}. Give a run folder or an exported log.")
         real = path.resolve()
         # With no WAL beside it, the file can be read without making one, which a read-only folder forbids.
-        untouched = "mode=ro" if os.path.exists(f"{real}-wal") else "mode=ro&immutable=1"
+        wal = Path(f"{real}-wal")
+        untouched = "mode=ro" if wal.exists() else _IMMUTABLE
+        # A full disk forbids it too. A log that is in use has its shared memory already.
+        no_room = shutil.disk_usage(real).free < _SHARED_MEMORY_BYTES
+        no_room = no_room and not _size(wal) and _size(Path(f"{real}-shm")) < _SHARED_MEMORY_BYTES
+        if no_room:
+            untouched = _IMMUTABLE
         try:
             with closing(_connect(path, untouched)) as probe:
                 _check_format(probe, path)
@@ -140,9 +156,12 @@ class Database:
                 connection = _connect(path, "mode=rw")
                 connection.executescript(
                     "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608;"
+                    # Some builds overwrite what is deleted, so a drop would first need that much room.
+                    "PRAGMA secure_delete=OFF;"
                 )
             else:
-                connection = _connect(path, "mode=ro" if os.access(real.parent, os.W_OK) else untouched)
+                may_write = os.access(real.parent, os.W_OK) and not no_room
+                connection = _connect(path, "mode=ro" if may_write else untouched)
                 connection.executescript("PRAGMA query_only=ON; PRAGMA cell_size_check=ON;")
             # Some SQLite versions, such as 3.40, do not mark their JSON functions as harmless and would
             # refuse every view. There a schema can still call only built-in functions: none is added here.
@@ -183,11 +202,24 @@ class Database:
             finally:
                 self.connection.execute("PRAGMA synchronous=FULL")
 
+    def sync(self) -> None:
+        """Make every transaction so far durable."""
+        with disk_errors(self.path):
+            sync_path(Path(f"{self.path.resolve()}-wal"))
+
     def shrink(self) -> None:
         """Return free pages to the file system, a few at a time so that appends go on."""
         for _ in range(0, self.query("PRAGMA freelist_count")[0][0], 256):
             # The driver steps this pragma only once for each call, which frees one page.
-            self.write_many(("PRAGMA incremental_vacuum(1)", [()] * 256))
+            step = ("PRAGMA incremental_vacuum(1)", [()] * 256)
+            try:
+                self.write_many(step)
+            except DiskFullError:
+                self._checkpoint()  # The pages freed so far go back only now.
+                self.write_many(step)
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
         with self.lock:
             # A reader may hold its transaction for minutes; the WAL is then cut at a later checkpoint.
             self.query("PRAGMA busy_timeout=0")

@@ -1,5 +1,6 @@
 """How content becomes chunks, and chunks become rows and pack files."""
 
+import ctypes
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ CHUNK_COLUMNS = "hash, size, zstd_crc32, pack, start, length, data"
 INSERT_CHUNK = f"INSERT OR IGNORE INTO chunks ({CHUNK_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
 _REPLACE_CHUNK = INSERT_CHUNK.replace("OR IGNORE", "OR REPLACE")
 _SAMPLE_BYTES = 4096
+_PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE.
 
 
 class Chunk(NamedTuple):
@@ -79,6 +81,18 @@ def _append(pack: Path, chunks: list[Chunk]) -> None:
             file.flush()
             # This starts the write-out, which leaves little for the sync to wait for.
             os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def punch_holes(pack: Path, kept: list[tuple[int, int]]) -> None:
+    """Free all of a pack but the (start, length) ranges in `kept`. Some file systems free nothing."""
+    fallocate = ctypes.CDLL(None).fallocate
+    fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
+    with pack.open("r+b") as file:
+        end = 0
+        for start, length in [*sorted(kept), (pack.stat().st_size, 0)]:
+            if start > end:
+                fallocate(file.fileno(), _PUNCH_HOLE, end, start - end)
+            end = start + length
 
 
 class Batch:
