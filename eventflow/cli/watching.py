@@ -1,6 +1,7 @@
 """Commands that show a run."""
 
 import json
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,14 +24,19 @@ def _open(run: Path | None) -> "History":
 @click.command()
 @p.run_argument
 @click.option("--watch", is_flag=True, help="Keep it up to date until the run halts.")
+@click.option(
+    "--exit-status",
+    is_flag=True,
+    help="Exit as `run` would once the run has halted, and with 3 if it crashed.",
+)
 @p.json_option
-def status(run: Path | None, watch: bool, as_json: bool) -> None:
+def status(run: Path | None, watch: bool, exit_status: bool, as_json: bool) -> None:
     """Show where a run stands, and what it is doing.
 
     \b
     Example: eventflow status --watch
     """
-    from eventflow.audit.status import condition, detailed
+    from eventflow.audit.status import condition, detailed, exit_code
 
     with _open(run) as history:
         state = history.state()
@@ -43,6 +49,8 @@ def status(run: Path | None, watch: bool, as_json: bool) -> None:
             from eventflow.ui.terminal import show_status
 
             show_status(history, state, watch=watch)
+        if exit_status and condition(history, state) != "running":
+            sys.exit(exit_code(state))
 
 
 @click.command()

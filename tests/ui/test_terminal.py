@@ -63,6 +63,21 @@ def test_a_second_terminal_sees_the_latest_output_the_best_score_and_the_budget_
     assert events[-1]["payload"]["type"] == "run_ended"
 
 
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_watching_exits_as_the_run_did_only_when_asked(ticking, out, form):
+    with ticking():
+        wait_for(out, "command_started")
+        cli("status", out, "--exit-status", *form)
+        with spawn("status", out, "--watch", "--exit-status", *form) as watch:
+            watch.stdout.readline()
+            cli("stop", out, "--pause")
+            watch.stdout.read()
+        assert watch.returncode == 3
+    cli("status", out, "--watch", *form)
+    cli("stop", out)
+    cli("status", out, "--watch", "--exit-status", *form)
+
+
 def read_all(fd):
     drawn = b""
     with suppress(OSError):
