@@ -1,10 +1,16 @@
 """What a run stores and for whom, and dropping the rest."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from eventflow.compute.files import remove
 from eventflow.core import events as ev
 from eventflow.core.state import RunState
+from eventflow.runtime.result import spare_folder
 from eventflow.runtime.sweep import droppable, inventory, needed
+from eventflow.store.folder import RESERVE_BYTES, RunFolder
 from eventflow.store.history import History
 
 
@@ -23,8 +29,9 @@ def collect(path: Path, *, dry_run: bool = False) -> dict[str, int]:
             return _tally(history, droppable(history, history.state(), unnamed=True), 0)
     from eventflow.runtime.runs import take_over
 
-    with take_over(path) as controller:
+    with _room_to_work(path), take_over(path) as controller:
         history = controller.history
+        remove(spare_folder(controller.folder))
         dropped = droppable(history, controller.state, unnamed=True)
         if dropped.blobs:
             controller.record(dropped)
@@ -33,6 +40,25 @@ def collect(path: Path, *, dry_run: bool = False) -> dict[str, int]:
         if dropped.blobs:
             controller.record(ev.SweepFinished(stored_bytes=history.blobs.stored_bytes()))
         return _tally(history, dropped, freed_bytes)
+
+
+@contextmanager
+def _room_to_work(path: Path) -> Iterator[None]:
+    """On a full disk, even the lock and the log of the drop need the room that the run has set aside."""
+    from eventflow.runtime.space import gc_reserve, reserve_for_gc
+
+    folder = RunFolder(path.parent if path.name == "events.db" else path)
+    cramped = folder.database.is_file() and shutil.disk_usage(path).free < 2 * RESERVE_BYTES
+    if not cramped or folder.holder():
+        yield
+        return
+    folder.release_reserve()
+    for cached in (gc_reserve(folder), spare_folder(folder), folder.cache / "temp"):
+        remove(cached)
+    try:
+        yield
+    finally:
+        reserve_for_gc(folder)
 
 
 def _tally(history: History, dropped: ev.BlobsDropped, freed_bytes: int) -> dict[str, int]:

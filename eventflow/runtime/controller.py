@@ -37,7 +37,9 @@ class Controller:
         self._cancelled: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
         self._bug: BaseException | None = None
-        self._disk_full: DiskFullError | None = None
+        self._beside: list[asyncio.Task[None]] = []
+        self.on_reserve_spent: Callable[[DiskFullError], None] = lambda _: None
+        history.blobs.on_disk_full = self._spend_reserve
 
     def now_ms(self) -> int:
         """Running time, which stands still while the run is halted."""
@@ -60,13 +62,15 @@ class Controller:
     def _follow(self, event: ev.Event | None) -> None:
         while event:
             event = self._commit(event)
-        if error := self._disk_full:
-            self._disk_full = None
-            self.pause("disk", str(error))
         if self._perform:
             self._reconcile(self._perform)
         if self.state.halted:
             self._wake.set()
+
+    def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
+        """Start work that no event asks for. It is cancelled when `run` ends."""
+        self._beside.append(asyncio.create_task(work))
+        self._beside[-1].add_done_callback(self._check)
 
     async def run(self, perform: Perform) -> None:
         """Until the run has halted. Nothing that it started is left when this returns or raises."""
@@ -84,9 +88,9 @@ class Controller:
                 raise self._bug
         finally:
             self._perform = None
-            for task in self._running.values():
+            for task in (*self._running.values(), *self._beside):
                 task.cancel()
-            if leftovers := {*self._running.values(), *self._cancelled}:
+            if leftovers := {*self._running.values(), *self._beside, *self._cancelled}:
                 await asyncio.wait(leftovers, timeout=_CANCEL_S)
         self.history.save_state(self.state)
 
@@ -113,8 +117,7 @@ class Controller:
             try:
                 self.history.append(event, sync=following is None)
             except DiskFullError as error:
-                self.folder.release_reserve()
-                self._disk_full = error
+                self._spend_reserve(error)
                 self.history.append(event)
         except BaseException as error:
             self._fail(error)  # The state may be ahead of the log, so nothing more can be appended.
@@ -124,6 +127,10 @@ class Controller:
         if self._listener:
             self._listener(self.state, event)
         return following
+
+    def _spend_reserve(self, error: DiskFullError) -> None:
+        self.folder.release_reserve()
+        self.on_reserve_spent(error)
 
     def _reconcile(self, perform: Perform) -> None:
         wanted = effects(self.state)

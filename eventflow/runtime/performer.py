@@ -1,31 +1,29 @@
 """Carrying out the effects that the core asks for, and keeping `result/` up to date beside them."""
 
 import asyncio
-import errno
 import os
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from eventflow.compute.interface import WorkspaceLostError
-from eventflow.compute.threads import in_thread
 from eventflow.compute.view import access, shared_view
 from eventflow.core import events as ev
-from eventflow.core.effects import Effect
+from eventflow.core.effects import Effect, effects
 from eventflow.core.errors import EventflowError
-from eventflow.core.state import Answer, Worker
+from eventflow.core.state import Worker
 from eventflow.evaluation.files import walk
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.finishing import Finishing
+from eventflow.runtime.publisher import Publisher
 from eventflow.runtime.researchers import Researchers
-from eventflow.runtime.result import publish
 from eventflow.runtime.scoring import evaluate_submission
 from eventflow.runtime.setup import Equipment
-from eventflow.runtime.summary import summarize
-from eventflow.runtime.sweep import droppable
+from eventflow.runtime.space import Space
 from eventflow.runtime.workspaces import Workspaces, scratch_of
-from eventflow.store.database import DiskFullError
 
-_PUBLISH_POLL_S = 0.05
+# These store blobs before they log them, or count on blobs that a drop could take.
+_USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix")
 
 
 class Performer:
@@ -34,28 +32,28 @@ class Performer:
         self._workspaces = Workspaces(controller, equipment)
         self._researchers = Researchers(controller, equipment)
         self._finishing = Finishing(controller, equipment)
-        self._over = asyncio.Event()
+        self._space = Space(controller, self._drop_on_nodes)
+        self._publisher = Publisher(controller, equipment.task, self._space)
+        controller.on_reserve_spent = self._space.reserve_spent
 
     async def run(self) -> None:
         """Until the run has halted, with its answer in place."""
-        publisher = asyncio.create_task(self._keep_published())
+        publishing = asyncio.create_task(self._publisher.run())
+        self._controller.run_beside(self._space.watch())
         try:
             await self._controller.run(self._perform)
         finally:
-            self._over.set()
+            self._publisher.finish()
             await self._workspaces.close()
             for client in self._equipment.clients.values():
                 await client.close()
-            await publisher
+            await publishing
 
     async def _perform(self, effect: Effect) -> None:
         worker = self._state.workers.get(effect.worker or "")
         slot = worker and worker.slot
         try:
-            if worker is None:
-                await (self._sweep() if effect.kind == "sweep" else self._finishing.step())
-            else:
-                await self._for_worker(effect, worker)
+            await self._space.with_room(lambda: self._attempt(effect), lambda: self._may_repeat(effect))
         except WorkspaceLostError as error:
             # Several calls may fail for one loss, and the worker may have been placed again meanwhile.
             if worker and slot and worker.slot is slot:
@@ -63,7 +61,27 @@ class Performer:
         except (EventflowError, OSError) as error:
             if self._state.halted:
                 raise
-            self._pause_for(error)
+            self._space.pause_for(error)
+
+    async def _attempt(self, effect: Effect) -> None:
+        rebuilds = effect.kind == "evaluate" and self._state.task.rebuild
+        async with self._space.using_store() if effect.kind in _USE_STORE or rebuilds else nullcontext():
+            if effect.worker:
+                await self._for_worker(effect, self._state.workers[effect.worker])
+            elif effect.kind == "sweep":
+                await self._space.sweep()
+            else:
+                await self._finishing.step()
+
+    def _may_repeat(self, effect: Effect) -> bool:
+        """Whether an effect that failed is still wanted, and has done nothing that must happen only once."""
+        if effect not in effects(self._state):
+            return False
+        if effect.kind == "command":
+            return self._state.commands[effect.seq].process is None
+        if effect.kind == "turn":
+            return self._state.workers[effect.worker or ""].phase == "prompting"
+        return effect.kind not in ("tool", "stop", "place")
 
     async def _for_worker(self, effect: Effect, worker: Worker) -> None:
         workspaces = self._workspaces
@@ -112,47 +130,6 @@ class Performer:
         view, files = shared_view(sandbox)[0], walk(Path(sandbox.data)) if sandbox.data else ()
         return {name: path for name, path in files if access(view, os.path.realpath(path)) == "read"}
 
-    async def _sweep(self) -> None:
-        history = self._controller.history
-        # The thread gets a state of its own, as the controller's moves on.
-        dropped = await in_thread(lambda: droppable(history, history.state()))
-        if dropped.blobs:
-            self._controller.record(dropped)
-        await in_thread(history.blobs.drop, dropped.blobs)
+    async def _drop_on_nodes(self, blobs: Sequence[str]) -> None:
         if self._equipment.cluster:
-            await self._equipment.cluster.drop(dropped.blobs)
-        self._controller.record(ev.SweepFinished(stored_bytes=history.blobs.stored_bytes()))
-
-    async def _keep_published(self) -> None:
-        published: Answer | None = None
-        while True:
-            last_round, answer = self._over.is_set(), self._state.answer
-            if answer is not None and answer is not published:
-                try:
-                    await in_thread(
-                        publish,
-                        self._controller.history,
-                        self._equipment.task,
-                        answer,
-                        summarize(self._state),
-                    )
-                except EventflowError as error:
-                    if last_round and self._state.status != "paused":
-                        raise
-                    self._pause_for(error)
-                    await self._over.wait()
-                else:
-                    published = answer
-            elif not last_round:
-                await asyncio.sleep(_PUBLISH_POLL_S)
-            if last_round:
-                return
-
-    def _pause_for(self, error: Exception) -> None:
-        full = isinstance(error, DiskFullError) or getattr(error, "errno", None) in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        )
-        if full:
-            self._controller.folder.release_reserve()
-        self._controller.pause("disk" if full else "error", str(error))
+            await self._equipment.cluster.drop(blobs)

@@ -1,0 +1,64 @@
+"""A folder that is made equal to one stored tree after another, by writing only what differs."""
+
+import os
+import stat
+import threading
+from pathlib import Path
+
+from eventflow.compute.files import remove
+from eventflow.store import files, trees
+from eventflow.store.blobs import BlobStore
+from eventflow.store.files import Known
+from eventflow.store.restore import Restorer
+
+
+class Mirror:
+    """Remembers the files that it wrote, wherever their folder is moved. Any that was touched is replaced."""
+
+    def __init__(self, blobs: BlobStore) -> None:
+        self._blobs = blobs
+        self._known = Known()
+
+    def update(self, path: Path, tree: str, max_bytes: int | None, cancelled: threading.Event | None) -> None:
+        """Files and hidden folders over `max_bytes` are left out. A cancelled update can be resumed."""
+        trees.measure(self._blobs, tree)
+        restorer = Restorer(self._blobs, lambda _: False, cancelled)
+        self._folder(restorer, path, tree, 0o755, self._known, max_bytes)
+
+    def _folder(
+        self, restorer: Restorer, path: Path, tree: str, mode: int, known: Known, max_bytes: int | None
+    ) -> None:
+        files.check_cancelled(restorer.cancelled)
+        if path.is_symlink() or not path.is_dir():
+            remove(path)
+            path.mkdir(parents=True)
+        listing = trees.entries(self._blobs, tree)
+        wanted = {os.fsdecode(entry.name): entry for entry in listing if _fits(entry, max_bytes)}
+        fd, _ = files.unlock_folder(str(path), None)
+        try:
+            present = set(os.listdir(fd))
+            for name in present.difference(wanted):
+                remove(path / name)
+                known.files.pop(name, None)
+                known.folders.pop(name, None)
+            for name, entry in wanted.items():
+                if entry.kind == "dir":
+                    below = known.folders.setdefault(name, Known())
+                    self._folder(restorer, path / name, entry.hash, entry.mode, below, max_bytes)
+                    continue
+                found = os.lstat(name, dir_fd=fd) if name in present else None
+                if found and known.files.get(name) == (files.signature(found), entry):
+                    continue
+                if found and (stat.S_ISDIR(found.st_mode) or found.st_nlink > 1):
+                    remove(path / name)
+                    found = None
+                restorer.place(fd, "", name, entry, found, known, None)
+            os.fchmod(fd, mode & 0o777)
+        finally:
+            os.close(fd)
+
+
+def _fits(entry: trees.Entry, max_bytes: int | None) -> bool:
+    if max_bytes is None or entry.size <= max_bytes:
+        return True
+    return entry.kind == "dir" and not entry.name.startswith(b".")
