@@ -58,6 +58,7 @@ def test_a_dry_run_changes_nothing_and_alone_works_on_a_live_run(run):
 @pytest.mark.parametrize("deletions", [0, 1, 2])
 def test_gc_finishes_a_drop_that_a_crash_cut_short(run, monkeypatch, deletions):
     left, delete = [deletions], BlobStore._delete
+    before = gc(run, "--dry-run")["stored_bytes"]
 
     def dying(*arguments):
         if left[0] == 0:
@@ -70,7 +71,7 @@ def test_gc_finishes_a_drop_that_a_crash_cut_short(run, monkeypatch, deletions):
         patch.setattr(BlobStore, "_repack", dying)
         cli("gc", run, code=130)
     checked(run)
-    assert gc(run)["freed_bytes"] > 1_500_000
+    assert before - gc(run)["stored_bytes"] > 1_500_000
     checked(run)
 
 
