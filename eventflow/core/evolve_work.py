@@ -331,13 +331,16 @@ def on_snapshot_taken(state: RunState, event: ev.SnapshotTaken) -> None:
     if event.settled:
         worker.unsettled = None
         worker.likely_maker = None
+    newly_left_out = not set(event.left_out).issubset(worker.left_out)
+    if newly_left_out or event.settled:
+        worker.left_out = event.left_out
+    if newly_left_out or (event.changes and event.cause == "user"):
+        note(state, worker)
     if not event.changes:
         return
     paths = [change.path for change in event.changes]
     worker.edited = list(dict.fromkeys(worker.edited + paths[:_EDITS_REMEMBERED]))[:_EDITS_REMEMBERED]
-    if event.cause == "user":
-        note(state, worker)
-    elif event.cause == "work" and (role := state.role(worker)) and role.writes != ("*",):
+    if event.cause == "work" and (role := state.role(worker)) and role.writes != ("*",):
         worker.stray = tuple(path for path in paths if not role.may_write(path))
 
 

@@ -209,6 +209,7 @@ class Worker(Record, kw_only=True):
     unsettled: ev.SnapshotCause | None = None  # Why the workspace may differ from `tree`.
     written: list[str] = []
     stray: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
     artifact: str | None = None
     submitted: str | None = None
     maker: str | None = None  # The command that last changed the artifact.
