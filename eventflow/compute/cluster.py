@@ -14,7 +14,9 @@ from weakref import WeakSet
 from msgspec.structs import replace
 
 from eventflow import __version__
+from eventflow.compute.gpu_trial import trial_failure, trial_launch
 from eventflow.compute.interface import Sandbox, WorkspaceLostError
+from eventflow.compute.mounts import pretrained_models
 from eventflow.compute.node import Slot, survey
 from eventflow.compute.threads import in_thread
 from eventflow.core.errors import EventflowError
@@ -111,7 +113,8 @@ class Cluster:
         self._placed: WeakSet[RemoteWorkspace] = WeakSet()
         nodes = [node for node in nodes if room([node], self._cpus, self._gpus)]
         environments, enforcements = zip(*self._survey(nodes), strict=True)
-        self.environment: Environment = min(environments, key=lambda one: one.memory_bytes)
+        smallest = min(environments, key=lambda one: one.memory_bytes)
+        self.environment: Environment = replace(smallest, pretrained=pretrained_models(sandbox.mounts))
         self.enforcement = Enforcement(
             mode=sandbox.mode,
             network=any(one.network for one in enforcements),
@@ -157,6 +160,7 @@ class Cluster:
                     async with self._data_locks[slot.node]:
                         await workspace.send_data(data)
                 await workspace.restore(tree)
+                await _check_gpus(workspace, slot)
             except BaseException as error:
                 workspace.abandon()
                 if not isinstance(error, WorkspaceLostError):
@@ -172,6 +176,16 @@ class Cluster:
         for workspace in list(self._placed):
             with suppress(WorkspaceLostError):
                 await workspace.call("drop", hashes)
+
+
+async def _check_gpus(workspace: RemoteWorkspace, slot: Pool) -> None:
+    for number, uuid in enumerate(slot.gpus, 1):
+        launch = trial_launch(uuid, id=-number)  # The run's own commands have positive ids.
+        if failure := trial_failure(uuid, await workspace.call("run", launch)):
+            raise EventflowError(
+                f"CUDA does not start in the sandbox on Ray node {slot.node} ({failure}). "
+                "Run `eventflow doctor` there, or give --gpus none."
+            )
 
 
 def _why(error: RayError) -> str:

@@ -10,14 +10,18 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from eventflow.compute import guest
+from eventflow.compute.cuda import UNCONFINED, lease_variables
 from eventflow.compute.files import link_inputs, remove, temporary_folder
-from eventflow.compute.hardware import gpu_devices
+from eventflow.compute.gpus import gpu_devices
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox
 from eventflow.compute.interpreter import PACKAGES, SYSTEM_PATH, inspect
+from eventflow.compute.libraries import program_path
 from eventflow.compute.limits import Breach, Meter
+from eventflow.compute.mounts import HF_HOME, link_into_home
 from eventflow.compute.output import Output
 from eventflow.compute.processes import Supervised
-from eventflow.compute.sandbox import confine
+from eventflow.compute.sandbox import confine, refuses_renames
 from eventflow.compute.secrets import is_secret
 from eventflow.compute.supervisor import Job
 from eventflow.compute.threads import in_thread
@@ -61,7 +65,8 @@ async def run_trusted(
     entries = env.pop("PYTHONPATH", "").split(":")
     if kept := [path for path in entries if os.path.isabs(path) and os.path.realpath(path) != os.getcwd()]:
         env["PYTHONPATH"] = ":".join(kept)
-    env |= _PYTHON_SETTINGS | _lease(timeout_ms, gpus) | {"PWD": os.path.abspath(cwd)}
+    env |= await in_thread(_lease, UNCONFINED, timeout_ms, gpus)
+    env |= _PYTHON_SETTINGS | {"PWD": os.path.abspath(cwd)}
     job = Job(argv=list(argv), cwd=env["PWD"], env=env, timeout_ms=timeout_ms)
     stdout, stderr = Output(last_line_bytes=1 << 20), Output(last_line_bytes=1 << 20)
     outcome, exit_code, usage = await Supervised(stdout, stderr).run(job, lambda _: None)
@@ -139,6 +144,7 @@ class Command:
     def _prepare(self) -> Job:
         launch, sandbox = self._launch, self._sandbox
         self._home.mkdir(parents=True, exist_ok=True)
+        link_into_home(self._home, sandbox.mounts)
         _clear_after_crash(self._scratch)
         # The live output goes after the folder of its draft, so that a late write cannot bring it back.
         self._leftovers.callback(output_path(self._scratch, launch.id).unlink, missing_ok=True)
@@ -172,17 +178,26 @@ class Command:
         env = {"LANG": "C.UTF-8", "TERM": "dumb", "HOME": str(self._home), "TMPDIR": temp}
         env |= {"PIP_PREFIX": str(folder / PACKAGES), "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         env |= {"PYTHONUSERBASE": python.user_base} if python.user_base else {}
+        # The user's token is hidden, and Hugging Face fails on a token file that it cannot read.
+        env["HF_TOKEN_PATH"] = str(self._home / HF_HOME / "token")
+        if self._sandbox.mode != "none" and not self._sandbox.network:
+            env["HF_HUB_OFFLINE"] = "1"  # Otherwise it retries the network before it reads its cache.
         env |= {
             name: os.environ[name] for name in (*_INHERITED, *self._sandbox.pass_env) if name in os.environ
         }
+        code = [folder / path for path in python.installed_code]
+        if refuses_renames(self._sandbox):
+            (self._temp / ".python").mkdir()
+            (self._temp / ".python/sitecustomize.py").write_text(guest.source("renames"), encoding="utf-8")
+            code.insert(0, Path(temp, ".python"))
         # A search path that the user passes comes after ours, and nothing passed overrides the lease.
         for name, paths in (
-            ("PATH", [*programs, env.get("PATH"), SYSTEM_PATH]),
-            ("PYTHONPATH", [*(folder / path for path in python.installed_code), env.get("PYTHONPATH")]),
+            ("PATH", [*programs, env.get("PATH"), program_path()]),
+            ("PYTHONPATH", [*code, env.get("PYTHONPATH")]),
         ):
             env[name] = ":".join(str(path) for path in paths if path)
         env |= dict.fromkeys(_THREAD_COUNTS, str(1 if launch.shared else len(launch.cpus) or 1))
-        return env | _PYTHON_SETTINGS | _lease(launch.timeout_ms, launch.gpus)
+        return env | _PYTHON_SETTINGS | _lease(self._sandbox, launch.timeout_ms, launch.gpus)
 
     def _write_shims(self, executable: str) -> None:
         """Supply the names that the interpreter's own folder lacks, or gives to another interpreter."""
@@ -206,6 +221,6 @@ def _clear_after_crash(scratch: Path) -> None:
             remove(folder)
 
 
-def _lease(timeout_ms: int, gpus: Sequence[str]) -> dict[str, str]:
-    deadline = str(int(time.time() + timeout_ms / 1000))
-    return {"EVENTFLOW_DEADLINE": deadline, "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+def _lease(sandbox: Sandbox, timeout_ms: int, gpus: Sequence[str]) -> dict[str, str]:
+    variables = lease_variables(sandbox, tuple(gpus))
+    return variables | {"EVENTFLOW_DEADLINE": str(int(time.time() + timeout_ms / 1000))}

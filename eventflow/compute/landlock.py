@@ -43,9 +43,8 @@ def abi() -> int:
         return 0
 
 
-def restrict(rules: Sequence[tuple[str, int]], network: bool) -> None:
+def restrict(rules: Sequence[tuple[str, int]], network: bool, version: int) -> None:
     """Leave this process and its descendants the given rights under each path, and no capabilities."""
-    version = abi()
     file_rights = 13 + sum(version >= since for since in (REFER_ABI, TRUNCATE_ABI, IOCTL_ABI, UNIX_ABI))
     handled, scopes = (1 << file_rights) - 1, 0b11 if version >= SCOPE_ABI else 0
     ruleset = call("syscall", _CREATE_RULESET, struct.pack("QQQ", handled, 0, scopes), 24, 0)

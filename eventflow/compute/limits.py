@@ -1,6 +1,7 @@
 """Measuring a running command, and noticing when it passes its memory, disk or stall limit."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from eventflow.compute.hardware import gpu_load
+from eventflow.compute.gpus import gpu_load
 from eventflow.compute.interface import Launch
 from eventflow.compute.supervisor import descendants
 from eventflow.core.units import format_duration, format_size
@@ -24,28 +25,34 @@ class Meter:
         self._launch = launch
         self._cpu_s = 0.0
         self._peak_bytes = 0
+        self._mapped_bytes = 0  # The most that one process was seen to hold of mapped files.
         self._gpu_bytes: int | None = None
         self._gpu_percent_sum, self._gpu_samples = 0.0, 0
         self._active_at, self._active_cpu_s, self._moved_bytes = time.monotonic(), 0.0, 0
 
     def check_processes(self, supervisor: int, output_bytes: int) -> Breach | None:
-        processes, rss, cpu_s, moved = [], 0, 0.0, output_bytes
+        held: dict[int, int] = {}
+        cpu_s = 0.0
+        moved = output_bytes
         for pid in (supervisor, *descendants(supervisor)):
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 times = process.cpu_times()
                 cpu_s += times.children_user + times.children_system
                 if pid != supervisor:
-                    processes.append(process)
                     cpu_s += times.user + times.system
-                    rss += process.memory_info().rss
+                    sizes = _sizes(pid, "status")
+                    # The kernel can drop the pages of a mapped file, so they do not count.
+                    held[pid] = sizes.get("VmRSS", 0) - sizes.get("RssFile", 0)
+                    self._mapped_bytes = max(self._mapped_bytes, sizes.get("RssFile", 0))
                     with suppress(AttributeError):  # Not every kernel counts a process's I/O.
                         io = process.io_counters()
                         moved += io.read_chars + io.write_chars + io.read_bytes
         self._cpu_s = max(self._cpu_s, cpu_s)
-        if rss > self._peak_bytes:
+        if sum(held.values()) > self._peak_bytes:
             # RSS counts a page once for each process that shares it. PSS does not, but is slow to read.
-            self._peak_bytes = max(self._peak_bytes, sum(map(_pss_bytes, processes)))
+            shares = [_proportional_bytes(pid, size) for pid, size in held.items()]
+            self._peak_bytes = max(self._peak_bytes, sum(shares))
         if (limit := self._launch.memory_bytes) and self._peak_bytes > limit:
             used = format_size(self._peak_bytes)
             return "out_of_memory", f"it used {used} of memory, and the limit is {format_size(limit)}"
@@ -64,7 +71,7 @@ class Meter:
         return Usage(
             elapsed_ms=counted.elapsed_ms,
             cpu_ms=max(counted.cpu_ms, round(self._cpu_s * 1000)),
-            peak_memory_bytes=max(counted.peak_memory_bytes, self._peak_bytes),
+            peak_memory_bytes=max(counted.peak_memory_bytes - self._mapped_bytes, self._peak_bytes),
             gpu_memory_bytes=self._gpu_bytes,
             gpu_percent=round(self._gpu_percent_sum / self._gpu_samples, 1) if self._gpu_samples else None,
         )
@@ -90,12 +97,25 @@ class Meter:
         return bool(percent)
 
 
-def _pss_bytes(process: psutil.Process) -> int:
+def _proportional_bytes(pid: int, held_bytes: int) -> int:
+    """A process's share of the memory that it holds. Old kernels do not split PSS by kind, or give none."""
+    sizes = _sizes(pid, "smaps_rollup")
+    if "Pss" in sizes:
+        return min(held_bytes, sizes["Pss"] - sizes.get("Pss_File", 0))
     with suppress(psutil.NoSuchProcess):
         with suppress(psutil.AccessDenied):
-            return int(process.memory_full_info().pss)
-        return int(process.memory_info().rss)
+            return min(held_bytes, int(psutil.Process(pid).memory_full_info().pss))
+        return held_bytes
     return 0
+
+
+def _sizes(pid: int, name: str) -> dict[str, int]:
+    """The sizes, in bytes, that a file of /proc/PID lists. Empty if it cannot be read."""
+    try:
+        text = Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return {}
+    return {key: int(kib) * 1024 for key, kib in re.findall(r"^(\w+):\s+(\d+) kB$", text, re.MULTILINE)}
 
 
 def _disk_bytes(folders: Sequence[Path]) -> int:

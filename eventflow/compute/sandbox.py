@@ -2,11 +2,13 @@
 
 import functools
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from eventflow.compute import landlock
 from eventflow.compute.interface import Sandbox
@@ -17,6 +19,7 @@ from eventflow.core.values import Enforcement, SandboxMode
 
 _BWRAP_FLAGS = "--unshare-user --cap-drop ALL --unshare-pid --unshare-ipc --die-with-parent --new-session"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _LANDLOCK_RIGHTS = {"list": landlock.LIST, "read": landlock.READ, "write": landlock.WRITE}
 
 
@@ -31,8 +34,8 @@ def choose_mode(requested: str) -> SandboxMode | None:
             return "bwrap"
         if requested == "bwrap":
             raise EventflowError(
-                f"The bwrap sandbox does not work here: {problem}. Install the bubblewrap package and allow "
-                "unprivileged user namespaces, or use --sandbox landlock."
+                f"The bwrap sandbox does not work here: {problem}. To go on without it, use --sandbox "
+                f"landlock. {bwrap_remedy()}"
             )
     if landlock.abi():
         return "landlock"
@@ -42,6 +45,48 @@ def choose_mode(requested: str) -> SandboxMode | None:
             "kernel's lsm= list. Use --sandbox bwrap, or --sandbox none to run commands unconfined."
         )
     return None
+
+
+def sandbox_notices(requested: str, sandbox: Sandbox) -> list[str]:
+    """What the user should know when a run falls back to Landlock, or gets its first version."""
+    notices = []
+    if requested == "auto" and sandbox.mode == "landlock":
+        notices.append(
+            f"Using the weaker Landlock sandbox, as bubblewrap does not work here ({_bwrap_problem()}). "
+            f"`eventflow doctor` lists the gaps. {bwrap_remedy()}"
+        )
+    if refuses_renames(sandbox):
+        notices.append(
+            "This kernel's Landlock refuses to rename or hard-link a file into another folder. Python and mv "
+            "copy it instead, but other programs may fail. Use bubblewrap, or Linux 5.19 or later."
+        )
+    return notices
+
+
+def refuses_renames(sandbox: Sandbox) -> bool:
+    return sandbox.mode == "landlock" and landlock.abi() < landlock.REFER_ABI
+
+
+def bwrap_remedy() -> str:
+    """How to get bubblewrap on this machine. It may end in a command to copy, so put nothing after it."""
+    bwrap = shutil.which("bwrap")
+    if bwrap and _bwrap_problem() is None:
+        return "Bubblewrap works here: use --sandbox bwrap."
+    steps = [] if bwrap else ["Install the bubblewrap package (sudo apt install bubblewrap)."]
+    if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
+        program = os.path.realpath(bwrap or "/usr/bin/bwrap")
+        profile = f'abi <abi/4.0>, profile bwrap "{program}" flags=(unconfined) {{ userns, }}'
+        steps.append(
+            "AppArmor restricts user namespaces here, as on Ubuntu 24.04. To allow them for bubblewrap: "
+            f"echo {shlex.quote(profile)} | sudo tee /etc/apparmor.d/bwrap && "
+            "sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+        )
+    elif bwrap:
+        steps.append(
+            "Bubblewrap needs unprivileged user namespaces: set the sysctl user.max_user_namespaces above 0 "
+            "and, where it exists, kernel.unprivileged_userns_clone to 1. A container must allow them too."
+        )
+    return " ".join(steps)
 
 
 @functools.cache
@@ -102,7 +147,9 @@ def confine(job: Job, sandbox: Sandbox, writable: Sequence[str], temp: str, devi
     rules += [(device, landlock.DEVICE) for device in (*_DEVICES, *devices)]
     if devices:
         rules.append(("/proc", landlock.DEVICE))  # CUDA names its threads by writing there.
-    job["landlock"], job["network"] = rules, sandbox.network
+    job["landlock"] = rules
+    job["landlock_abi"] = landlock.abi()
+    job["network"] = sandbox.network
 
 
 def _bwrap_mounts(view: View, links: dict[str, str], temp: str, devices: Sequence[str]) -> list[str]:

@@ -34,6 +34,7 @@ class Job(TypedDict):
     low_priority: NotRequired[bool]
     in_bwrap: NotRequired[bool]
     landlock: NotRequired[list[tuple[str, int]]]
+    landlock_abi: NotRequired[int]
     network: NotRequired[bool]
 
 
@@ -179,7 +180,7 @@ def _become(job: Job, stdout: int, stderr: int) -> NoReturn:
         if job.get("low_priority"):
             os.nice(10)
         if "landlock" in job:
-            landlock.restrict(job["landlock"], job["network"])
+            landlock.restrict(job["landlock"], job["network"], job["landlock_abi"])
         os.execvpe(job["argv"][0], job["argv"], job["env"])
     except Exception as error:
         os.write(2, f"Cannot start {job['argv'][0]!r}: {error}\n".encode())

@@ -2,13 +2,16 @@
 
 import functools
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from eventflow.compute import libraries
 from eventflow.compute.interface import Sandbox
 from eventflow.compute.interpreter import Interpreter, inspect
+from eventflow.compute.mounts import token_files
 
 # `list` is a folder on Python's path of which only some entries are to be read.
 Access = Literal["hidden", "list", "read", "write"]
@@ -54,13 +57,45 @@ def shared_view(sandbox: Sandbox) -> tuple[View, dict[str, str]]:
         real = os.path.realpath(entry)
         if access(view, real) == "read" or any(within(real, secret) for secret in hidden):
             continue
-        if within(home, real) or any(os.path.exists(f"{real}/{name}") for name in _PROJECT_FILES):
+        if _holds_much_else(real, home):
             show(_importable(entry))
             view.setdefault(real, "list")
         else:
             show([entry])
+    for path in _native_code(view, home):
+        if access(view, os.path.realpath(path)) == "hidden":
+            show([path])
+        else:
+            links.update(_links(path))
     show([sandbox.data, sandbox.inputs], even_if_hidden=True)
+    for token in map(os.path.realpath, token_files(sandbox.mounts)):
+        # A token that is itself a mount was meant to be shown.
+        if token not in view and access(view, token) == "read":
+            view[token] = "hidden"
     return view, links
+
+
+def _holds_much_else(folder: str, home: str) -> bool:
+    """Whether a folder on a search path is one of the user's own, and not to be shown whole."""
+    if within(home, folder) or folder in ("/tmp", "/var/tmp", tempfile.gettempdir()):
+        return True
+    return any(os.path.exists(f"{folder}/{name}") for name in _PROJECT_FILES)
+
+
+def _native_code(view: View, home: str) -> list[str]:
+    """The CUDA toolkit and the linker's folders. A library in them may be a link to another place."""
+    paths = []
+    if toolkit := libraries.cuda_home():
+        if not _holds_much_else(os.path.realpath(toolkit), home):
+            paths.append(toolkit)
+        paths += [f"{toolkit}/{name}" for name in libraries.CUDA_FOLDERS]
+    for folder in libraries.library_folders():
+        real = os.path.realpath(folder)
+        if not _holds_much_else(real, home):
+            paths.append(folder)
+        if access(view, real) == "hidden":
+            paths += libraries.shared_objects(folder)
+    return list(filter(os.path.exists, paths))
 
 
 def _environment(python: Interpreter, private: list[str]) -> Iterator[str]:

@@ -16,9 +16,10 @@ from eventflow.agent.team import load_team
 from eventflow.agent.tools import definitions
 from eventflow.compute.commands import run_command
 from eventflow.compute.files import temporary_folder
-from eventflow.compute.hardware import check_cuda, probe_environment, probe_pool
+from eventflow.compute.gpu_trial import try_gpus
+from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.compute.interface import Launch, Sandbox
-from eventflow.compute.sandbox import choose_mode, enforcement
+from eventflow.compute.sandbox import bwrap_remedy, choose_mode, enforcement, refuses_renames
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
 from eventflow.core.units import format_size, headline
@@ -30,7 +31,6 @@ Status = Literal["ok", "warning", "failed"]
 _Verdict = tuple[Status, str]
 _LOW_DISK_BYTES = 1 << 30
 _PROBE_ATTEMPTS = 4
-_GET_SANDBOX = "Install bubblewrap (apt install bubblewrap), and allow user namespaces"
 
 
 class Finding(NamedTuple):
@@ -66,30 +66,30 @@ def _sandbox(options: Options) -> _Verdict:
     if choose_mode(options.sandbox) is None:
         return (
             "failed",
-            f"Neither bubblewrap nor Landlock works, so only the baseline can run. {_GET_SANDBOX}.",
+            f"Neither bubblewrap nor Landlock works, so only the baseline can run. {bwrap_remedy()}",
         )
     enforced = enforcement(_trial_sandbox(options))
     if enforced.mode == "bwrap":
         return "ok", "; ".join(["bubblewrap", *enforced.gaps])
-    return "warning", f"{enforced.mode}: {'; '.join(enforced.gaps)}. {_GET_SANDBOX}, to close these gaps."
+    gaps = list(enforced.gaps)
+    if refuses_renames(_trial_sandbox(options)):
+        gaps.append("programs other than Python and mv cannot move a file to another folder")
+    return "warning", f"{enforced.mode}: {'; '.join(gaps)}. Bubblewrap closes these gaps. {bwrap_remedy()}"
 
 
 def _hardware(options: Options) -> _Verdict:
-    pool, sandbox = probe_pool(options.cpus, options.gpus), _trial_sandbox(options)
-    found = probe_environment(sandbox.python, pool)
-    if problem := check_cuda(sandbox, pool):
-        return (
-            "failed",
-            f"CUDA does not start in the sandbox: {problem}. Try another --sandbox, or --gpus ''.",
-        )
-    return (
-        "ok",
-        f"{len(pool.cpus)} cores, {format_size(found.memory_bytes)}, {', '.join(found.gpus) or 'no GPU'}",
-    )
+    pool = probe_pool(options.cpus, "none")
+    sandbox = _trial_sandbox(options)
+    memory = format_size(probe_environment(sandbox.python, pool).memory_bytes)
+    trial = try_gpus(options.gpus, sandbox)
+    summary = f"{len(pool.cpus)} cores, {memory}, {'; '.join(trial.labels) or 'no GPU'}"
+    if not trial.left_out:
+        return "ok", summary
+    return "failed" if trial.failed else "warning", f"{summary}. {' '.join(trial.left_out)}"
 
 
 def _python(options: Options) -> _Verdict:
-    sandbox, cpus = _trial_sandbox(options), probe_pool(options.cpus, options.gpus).cpus
+    sandbox, cpus = _trial_sandbox(options), probe_pool(options.cpus, "none").cpus
     launch = Launch(
         id=0,
         command="python -V && python -c 'import lightgbm, pandas, sklearn'",

@@ -10,15 +10,17 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from eventflow.compute import hardware
-from eventflow.compute.hardware import check_cuda, gpu_devices, probe_environment, probe_pool
+from eventflow.compute import gpus, hardware
+from eventflow.compute.gpu_trial import try_gpus
+from eventflow.compute.gpus import gpu_devices, gpu_load
+from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.core.errors import EventflowError
 
 GPUS = ["GPU-aa11", "GPU-bb22", "GPU-cc33"]
 
 
 class NVMLError(Exception):
-    pass
+    value = 12
 
 
 def unsupported(*_):
@@ -30,6 +32,8 @@ def nvml(monkeypatch):
     """A stand-in for the driver, with three GPUs of which someone is using the second."""
     module = SimpleNamespace(
         NVMLError=NVMLError,
+        NVML_ERROR_LIBRARY_NOT_FOUND=12,
+        nvmlDeviceGetMigMode=unsupported,
         nvmlInit=lambda: None,
         nvmlDeviceGetCount=GPUS.__len__,
         nvmlDeviceGetHandleByIndex=int,
@@ -39,13 +43,13 @@ def nvml(monkeypatch):
         nvmlDeviceGetMinorNumber=lambda gpu: gpu + 4,
         nvmlDeviceGetMemoryInfo=lambda _: SimpleNamespace(total=8 << 30, used=1 << 30),
         nvmlDeviceGetUtilizationRates=lambda _: SimpleNamespace(gpu=80),
-        nvmlDeviceGetComputeRunningProcesses=lambda gpu: ["someone"] * (gpu == 1),
+        nvmlDeviceGetComputeRunningProcesses=lambda gpu: [SimpleNamespace(pid=7)] if gpu == 1 else [],
     )
     monkeypatch.setitem(sys.modules, "pynvml", module)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    hardware._nvml.cache_clear()
+    gpus._driver.cache_clear()
     yield module
-    hardware._nvml.cache_clear()
+    gpus._driver.cache_clear()
 
 
 def test_the_pool_is_clamped_to_the_affinity():
@@ -114,12 +118,16 @@ def test_a_leased_gpu_is_named_measured_and_counts_as_activity(nvml, bench):
     assert (done.usage.gpu_memory_bytes, done.usage.gpu_percent) == (1 << 30, 80)
     assert gpu_devices(["GPU-cc33"])[-1] == "/dev/nvidia6"
     nvml.nvmlDeviceGetUtilizationRates = unsupported
-    assert hardware.gpu_load(GPUS) == (3 << 30, None)
+    assert gpu_load(GPUS) == (3 << 30, None)
 
 
-def test_cuda_that_cannot_start_is_explained(nvml, bench):
-    assert check_cuda(bench.sandbox, probe_pool(None, "")) is None
-    assert "cuInit failed" in check_cuda(bench.sandbox, probe_pool(None, "0"))
+def test_a_machine_with_no_gpu_starts_nothing_and_says_nothing_unless_it_had_one(nvml, bench, monkeypatch):
+    nvml.nvmlInit = unsupported
+    monkeypatch.setattr(gpus, "_CONTROL_DEVICE", str(bench.top / "absent"))
+    monkeypatch.delattr("eventflow.compute.gpu_trial.run_command")
+    trial = try_gpus(None, bench.sandbox)
+    assert trial.notices() == []
+    assert "on the CPU" in trial.notices(expected=True)[0]
 
 
 def test_the_environment_is_that_of_the_named_interpreter(nvml, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from eventflow.compute import landlock
 from eventflow.compute import sandbox as sandboxes
 from eventflow.compute.commands import run_command
-from eventflow.compute.sandbox import choose_mode, enforcement
+from eventflow.compute.sandbox import choose_mode, enforcement, sandbox_notices
 from eventflow.core.errors import EventflowError
 
 
@@ -170,7 +170,7 @@ def test_auto_falls_back_and_a_named_mode_that_fails_says_what_to_do(monkeypatch
     monkeypatch.setattr(landlock, "abi", lambda: 0)
     assert choose_mode("auto") is None
     for mode, remedy in {
-        "bwrap": "Install the bubblewrap",
+        "bwrap": "(?i)bubblewrap",
         "landlock": "Linux 5.13",
         "jail": "Choose",
     }.items():
@@ -192,3 +192,34 @@ def test_the_data_link_is_put_back_whatever_a_command_did_to_it(each):
         assert os.readlink(each.root / "data") == str(each.data)
     each.configure(data=str(each.data.rename(each.top / "moved")))
     assert each.run("cat data/train.csv").output == "x,y\n1,2\n"
+
+
+def test_falling_back_to_landlock_is_told_with_the_remedy_for_this_machine(make_bench, monkeypatch):
+    bench = make_bench("landlock")
+    monkeypatch.setattr(landlock, "abi", lambda: 4)
+    monkeypatch.setattr(sandboxes, "_bwrap_problem", lambda: "setting up uid map: Permission denied")
+    monkeypatch.setattr(sandboxes.shutil, "which", lambda _: "/opt/tools/bwrap")
+    monkeypatch.setattr(sandboxes, "_APPARMOR_SWITCH", bench.put("switch", "1\n"))
+    (notice,) = sandbox_notices("auto", bench.sandbox)
+    assert "uid map" in notice and 'bwrap "/opt/tools/bwrap" flags=(unconfined) { userns, }' in notice
+    bench.put("switch", "0\n")
+    assert "user.max_user_namespaces" in sandbox_notices("auto", bench.sandbox)[0]
+    assert sandbox_notices("landlock", bench.sandbox) == []
+
+
+def test_python_renames_between_folders_under_the_first_landlock(make_bench, monkeypatch):
+    bench = make_bench("landlock")
+    monkeypatch.setattr(landlock, "abi", lambda: 1)  # Today's kernel then refuses as that one did.
+    assert "Linux 5.19" in sandbox_notices("landlock", bench.sandbox)[0]
+    monkeypatch.setenv("PYTHONPATH", str(bench.root))
+    bench.configure(pass_env=("PYTHONPATH",))
+    (bench.root / "sitecustomize.py").write_text("print('customized')")
+    command = bench.script(
+        "import os, pathlib\n"
+        "os.replace('cache/tmp/kernel', 'cache/kernel')\n"
+        "pathlib.Path('cache/tmp').rename('moved')\n"
+        "print(os.listdir('cache'), os.listdir('moved'), open('cache/kernel').read())"
+    )
+    assert bench.run("mkdir -p cache/tmp/sub; echo new >cache/tmp/kernel; touch cache/kernel").exit_code == 0
+    assert "cross-device" in bench.run("python -S script.py").output
+    assert bench.run(command).output == "customized\n['kernel'] ['sub'] new\n\n"

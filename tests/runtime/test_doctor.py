@@ -41,6 +41,8 @@ def test_the_model_is_asked_for_one_real_tool_call(reply, code, words):
 def test_a_machine_with_no_sandbox_is_told_how_to_get_one_and_runs_no_model(monkeypatch, toy, out):
     for module in ("doctor", "setup"):
         monkeypatch.setattr(f"eventflow.runtime.{module}.choose_mode", lambda requested: None)
-    assert "apt install bubblewrap" in findings(code=1)["sandbox"]["message"]
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.which", lambda name, **_: None)
+        assert "apt install bubblewrap" in findings(code=1)["sandbox"]["message"]
     with Scripted([]) as server:
         assert "--sandbox none" in cli("run", toy, "--out", out, *with_model(server), code=2).stderr
