@@ -22,7 +22,8 @@ from eventflow.core.units import clip
 from eventflow.core.values import Evidence, Pool
 from eventflow.evaluation.package import Task
 from eventflow.runtime.scoring import score_tree
-from eventflow.runtime.setup import anchored, checked_task, drift, make_sandbox
+from eventflow.runtime.setup import anchored, drift, make_sandbox
+from eventflow.runtime.tasks import checked_task
 from eventflow.store import trees
 from eventflow.store.database import Database
 from eventflow.store.folder import RunFolder

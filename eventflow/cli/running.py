@@ -1,10 +1,9 @@
 """`eventflow run` and `eventflow resume`."""
 
-import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -57,19 +56,15 @@ def run(
     from eventflow.core.options import Options
     from eventflow.runtime import runs
 
-    options, path = Options(**p.chosen(values)), out or runs.new_run_path(source)
+    options = Options(**p.chosen(values))
 
     def start(listener: "Listener", notify: "Notify") -> "RunState":
-        try:
-            return runs.start(
-                source, path, options, guidance=guidance, listener=listener, notify=notify, began_s=began_s
-            )
-        finally:
-            if out is None:
-                with suppress(OSError):
-                    os.removedirs(path)  # Only a folder in which no run began is empty.
+        return runs.start(
+            source, path, options, guidance=guidance, listener=listener, notify=notify, began_s=began_s
+        )
 
-    drive(path, start, detach=bool(detach), as_json=as_json)
+    with nullcontext(out) if out else runs.new_run_folder(source) as path:
+        drive(path, start, detach=bool(detach), as_json=as_json)
 
 
 @click.command()

@@ -65,9 +65,10 @@ def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) ->
     )
     if typed and not competition:
         raise EventflowError("--model drafts only a competition's package. Give --from COMPETITION.")
-    steps, name = new_package(folder, source, paper), shlex.quote(os.path.join(".", folder))
+    name = shlex.quote(os.path.join(".", folder))
     if competition and values["model"] not in (None, "baseline"):
         _draft(folder, name, competition, values)
+    steps = new_package(folder, source, paper)
     click.echo(f"Wrote {folder}. {steps}\nThen: eventflow task check {name}")
 
 
@@ -75,13 +76,13 @@ def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -
     from eventflow.audit.status import exit_code
     from eventflow.core.options import Options
     from eventflow.runtime.drafting import draft
-    from eventflow.runtime.runs import new_run_path
+    from eventflow.runtime.runs import new_run_folder
     from eventflow.ui.progress import Progress
     from eventflow.ui.text import printable
 
-    out = new_run_path("draft")
-    with Progress(out, plain=False) as progress:
-        state = draft(folder, competition, out, Options(**p.chosen(values)), progress.event, progress.notice)
+    options = Options(**p.chosen(values))
+    with new_run_folder("draft") as out, Progress(out, plain=False) as progress:
+        state = draft(folder, competition, out, options, progress.event, progress.notice)
     if state.best and state.best.score == 1:
         click.echo(
             f"Wrote {folder}. A model wrote its code, which will run without a sandbox: read split.py, "

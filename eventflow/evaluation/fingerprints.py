@@ -65,11 +65,14 @@ class StatCache(msgspec.Struct):
 
 class Fingerprinter:
     def __init__(self, task: Task, cache: Path) -> None:
-        self._task, self._path = task, cache
+        self._task = task
+        self._path = cache
+        self._unsaved = False
         self._cache: StatCache | None = None
         self._lock = threading.Lock()
 
-    def take(self) -> dict[str, str]:
+    def take(self, *, save: bool = True) -> dict[str, str]:
+        """Without `save` nothing is written, and the hashes wait for the next call to store them."""
         with self._lock:
             cache = self._cache = self._cache or StatCache.load(self._path)
             before = StatCache(dict(cache.hashes), dict(cache.written))
@@ -78,8 +81,10 @@ class Fingerprinter:
             for label, files in self._groups(cache.written).items():
                 found |= _bounded({name: cache.hash(path) for name, path in files}, label)
             found |= dict.fromkeys([name for name, old in cache.written.items() if old][:MAX_NAMES], SCRATCH)
-            if cache != before:
+            self._unsaved |= cache != before
+            if save and self._unsaved:
                 cache.save(self._path)
+                self._unsaved = False
             return {_readable(name): digest for name, digest in sorted(found.items())}
 
     def _groups(self, written: Mapping[str, bool]) -> dict[str, list[tuple[str, str]]]:
@@ -107,6 +112,11 @@ def table_files(source: Path) -> list[tuple[str, str]]:
         return list(walk(source, "the source table")) if source.is_file() else []
     found = locate(source)
     return [(f"source/{path.name}", str(path)) for path in (found.train, found.test, found.sample) if path]
+
+
+def without_source(fingerprints: Mapping[str, str]) -> dict[str, str]:
+    """Of a table's fingerprints, those of the package that was built from it."""
+    return {name: digest for name, digest in fingerprints.items() if name.startswith(_CLOSED)}
 
 
 def _readable(name: str) -> str:

@@ -67,16 +67,32 @@ def open_task(source: str, table: TableOptions, seed: int, build_dir: Path) -> T
                 )
         task = load_package(path)
     else:
-        task = _open_table(path, table, seed, build_dir)
+        _build_table(path, table, seed, build_dir)
+        task = _load_table(path, build_dir)
+    return _with_source(task, source, path)
+
+
+def open_built_table(source: str, build_dir: Path) -> Task:
+    """The package that `open_task` built earlier, as it is now. Nothing is written."""
+    path = find_task(source)
+    return _with_source(_load_table(path, build_dir), source, path)
+
+
+def _with_source(task: Task, source: str, path: Path) -> Task:
     info = msgspec.structs.replace(
         task.info, source=source if path.name == source and path.parent == BUILTIN_FOLDER else str(path)
     )
     return dataclasses.replace(task, info=info, source=path, hidden=(*task.hidden, BUILTIN_FOLDER))
 
 
-def _open_table(path: Path, options: TableOptions, seed: int, build_dir: Path) -> Task:
-    from eventflow.evaluation.tables.final import TablePackage
+def _read_build(build_dir: Path) -> _Build | None:
+    try:
+        return msgspec.json.decode((build_dir / "build.json").read_bytes(), type=_Build)
+    except (OSError, msgspec.DecodeError):
+        return None
 
+
+def _build_table(path: Path, options: TableOptions, seed: int, build_dir: Path) -> None:
     if not is_table_source(path):
         raise EventflowError(
             f"{path} is not a task. Give a folder with task.toml (`eventflow task new DIR --from REPO` makes "
@@ -84,10 +100,7 @@ def _open_table(path: Path, options: TableOptions, seed: int, build_dir: Path) -
         )
     cache = StatCache.load(build_dir / "source.cache")
     inputs = (combined({name: cache.hash(file) for name, file in table_files(path)}), options, seed)
-    try:
-        build = msgspec.json.decode((build_dir / "build.json").read_bytes(), type=_Build)
-    except (OSError, msgspec.DecodeError):
-        build = None
+    build = _read_build(build_dir)
     if build is None or build.inputs != inputs:
         from eventflow.evaluation.tables.build import build_package
 
@@ -97,8 +110,15 @@ def _open_table(path: Path, options: TableOptions, seed: int, build_dir: Path) -
         build = _Build(inputs=inputs, notices=tuple(build_package(path, options, seed, build_dir)))
         cache.save(build_dir / "source.cache")
         (build_dir / "build.json").write_bytes(msgspec.json.encode(build))
+
+
+def _load_table(path: Path, build_dir: Path) -> Task:
+    from eventflow.evaluation.tables.final import has_test_rows
+
+    if (build := _read_build(build_dir)) is None:
+        raise EventflowError(f"{build_dir} holds no finished build of {path}.")
     task = load_package(build_dir)
-    info = msgspec.structs.replace(task.info, table=True, has_test_rows=TablePackage(task.root).has_test_rows)
+    info = msgspec.structs.replace(task.info, table=True, has_test_rows=has_test_rows(task.root))
     # The true answers of a competition lie beside its public folder.
     hidden = (*task.hidden, competition_folder(path) or path.resolve())
     return dataclasses.replace(task, info=info, notices=build.notices, hidden=hidden)

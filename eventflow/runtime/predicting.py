@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -24,7 +25,8 @@ from eventflow.evaluation.tables.grading import Grade, grade, grade_entry
 from eventflow.evaluation.tables.sources import competition_folder
 from eventflow.runtime.finishing import run_member
 from eventflow.runtime.result import member_name
-from eventflow.runtime.setup import checked_task, make_sandbox
+from eventflow.runtime.setup import make_sandbox
+from eventflow.runtime.tasks import checked_task, package_fault
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
 
@@ -75,12 +77,12 @@ def predict(path: Path, rows: Path, out: Path, source: str | None, notify: Calla
                 f"{state.task.name} is no table task. `eventflow replay --to best --into DIR` has its code."
             )
         _answer(state, path)
-        package, source = history.path / "task", source or state.task.source
-        if not (package / "build.json").is_file():  # As for an export.
-            package = checked_task(source, state.options, temp, state.setup)[0].root
-        task, table = load_package(package), TablePackage(package)
+        source = source or state.task.source
         origin = Path(source).absolute()
-        _check_destination(out, [rows, *(Path(file) for _, file in table_files(origin))], history.path)
+        _check_destination(out, [rows, *_tables_at(origin)], history.path)
+        package = _package(history, state, source, temp, notify)
+        task = load_package(package)
+        table = TablePackage(package)
         new = table.view_for(rows, temp / "data")
         for notice in new.notices:
             notify(notice)
@@ -110,6 +112,25 @@ def predict(path: Path, rows: Path, out: Path, source: str | None, notify: Calla
         with disk_errors(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             new.deliver(shares, out)
+
+
+def _package(
+    history: History, state: RunState, source: str, temp: Path, notify: Callable[[str], None]
+) -> Path:
+    """The rows that the run was scored on: its own copy if that is intact, or else built anew in `temp`."""
+    own = history.path / "task"
+    if own.exists():
+        fault = package_fault(history.path, state.setup)
+        if fault is None:
+            return own
+        notify(f"{own} is not what the run was scored on: {fault}. Reading {source} instead.")
+    return checked_task(source, state.options, temp, state.setup)[0].root
+
+
+def _tables_at(origin: Path) -> list[Path]:
+    with suppress(EventflowError):  # The folder may have changed in any way since the run.
+        return [Path(file) for _, file in table_files(origin)]
+    return list(origin.iterdir())
 
 
 def _answer(state: RunState, path: Path) -> Answer:

@@ -60,6 +60,30 @@ def new_run_path(source: str) -> Path:
     raise EventflowError(f"Cannot make a new folder like {stem}. Give --out DIR.")
 
 
+@contextmanager
+def new_run_folder(source: str) -> Iterator[Path]:
+    """A new folder under ./runs, which is removed again if no run begins in it."""
+    with no_empty_folders(Path("runs")):
+        path = new_run_path(source)
+        try:
+            yield path
+        finally:
+            with suppress(OSError):
+                path.rmdir()
+
+
+@contextmanager
+def no_empty_folders(path: Path) -> Iterator[None]:
+    """Afterwards, remove `path` and the folders above it, as far as they are new and still empty."""
+    new = [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
+    try:
+        yield
+    finally:
+        for folder in new:
+            with suppress(OSError):
+                folder.rmdir()
+
+
 def start(
     source: str,
     out: Path,
@@ -75,8 +99,8 @@ def start(
     options, folder, steering = anchored(options), RunFolder(out.absolute()), list(map(_steering, guidance))
     if not any((options.time_ms, options.max_cost, options.max_total_tokens, options.max_calls)):
         options = replace(options, time_ms=DEFAULT_TIME_MS)
-    existed = _claim(folder)
-    with folder.lock(), ExitStack() as stack:
+    _claim(folder)
+    with no_empty_folders(folder.path), folder.lock(), ExitStack() as stack:
         _claim(folder)  # Another run may have come and gone before the lock was ours.
         try:
             _clear(folder)
@@ -88,8 +112,6 @@ def start(
         except BaseException:
             stack.close()
             _clear(folder, with_lock=True)
-            if not existed:
-                folder.path.rmdir()
             raise
         clock_ms = round((time.monotonic() - began_s) * 1000)
         first = ev.RunStarted(format=LOG_FORMAT, setup=equipment.setup, tree=tree, clock_ms=clock_ms)
@@ -111,11 +133,13 @@ def resume(
     notify: Notify = lambda _: None,
 ) -> RunState:
     """Go on with the options in `changes` given anew. With `stop`, only make the final answer."""
-    inputs: list[ev.Event] = [*map(_steering, guidance), *[ev.StopRequested()] * stop]
-    with take_over(path, listener) as controller:
+    inputs: list[ev.Event] = list(map(_steering, guidance))
+    if stop:
+        inputs.append(ev.StopRequested())
+    with _equipped(path, changes, source, listener, idle=stop) as (controller, equipment):
         state = controller.state
-        earlier, options = state.setup, anchored(_changed(state.options, changes))
-        equipment = equip(source or earlier.task.source, options, controller.folder, earlier, idle=stop)
+        earlier = state.setup
+        options = anchored(_changed(state.options, changes))
         before, now = (msgspec.structs.asdict(setup.options) for setup in (earlier, equipment.setup))
         changed = [f"{name}={now[name]}" for name in now if now[name] != before[name]]
         changed += ["the team file"] * (
@@ -179,9 +203,7 @@ def rewind(path: Path, ref: str, worker: str | None, source: str | None = None) 
             raise EventflowError(f"{target.name} is not at work, so there is nothing to rewind.")
         request = ev.RewindRequested(worker=target.name, ref=ref, anchor=history.anchor(ref, target.name))
     if not deliver(folder, request):
-        with take_over(path) as controller:
-            setup = controller.state.setup
-            equipment = equip(source or setup.task.source, setup.options, folder, setup, idle=True)
+        with _equipped(path, None, source, None, idle=True) as (controller, equipment):
             _drive(controller, equipment, [request], lambda _: None)
     return request
 
@@ -212,7 +234,36 @@ def run_folder(path: Path) -> RunFolder:
 def take_over(path: Path, listener: Listener | None = None) -> Iterator[Controller]:
     """Become the writer of a run that has none. After a crash, what was under way is closed first."""
     folder = run_folder(path)
-    with folder.lock(), History.open(folder.path, writable=True) as history:
+    with folder.lock(), _recovered(folder, listener) as controller:
+        yield controller
+
+
+@contextmanager
+def _equipped(
+    path: Path, changes: dict[str, Any] | None, source: str | None, listener: Listener | None, *, idle: bool
+) -> Iterator[tuple[Controller, Equipment]]:
+    """Take over a run only once its task and options are accepted, so that a refusal changes nothing."""
+    folder = run_folder(path)
+    with folder.lock():
+        with History.open(folder.path) as history:
+            earlier = history.state().setup
+        options = earlier.options if changes is None else anchored(_changed(earlier.options, changes))
+        package = folder.path / "task"
+        had_package = package.exists()  # A fork has none until it is first resumed.
+        try:
+            equipment = equip(source or earlier.task.source, options, folder, earlier, idle=idle)
+        except BaseException:
+            if not had_package:
+                remove(package)
+            raise
+        with _recovered(folder, listener) as controller:
+            yield controller, equipment
+
+
+@contextmanager
+def _recovered(folder: RunFolder, listener: Listener | None) -> Iterator[Controller]:
+    """The controller of a run whose lock is held."""
+    with History.open(folder.path, writable=True) as history:
         controller = Controller(history, history.state(), listener)
         if not controller.state.halted:
             for command in controller.state.commands.values():
@@ -265,8 +316,8 @@ def _steering(text: str) -> ev.Steered:
     return ev.Steered(text=redact(text.strip()).encode(errors="replace").decode())
 
 
-def _claim(folder: RunFolder) -> bool:
-    """Refuse a folder that holds anything but the remains of a run that never started. True if it exists."""
+def _claim(folder: RunFolder) -> None:
+    """Refuse a folder that holds anything but the remains of a run that never started."""
     path = folder.path
     with disk_errors(path):
         names = set(os.listdir(path)) if path.is_dir() else {""} if os.path.lexists(path) else set()
@@ -278,7 +329,6 @@ def _claim(folder: RunFolder) -> bool:
                 )
     if names and not ("lock" in names and all(map(_REMAINS.fullmatch, names))):
         raise EventflowError(f"{path} already holds something else. Give a new or empty folder as --out.")
-    return path.is_dir()
 
 
 def _clear(folder: RunFolder, *, with_lock: bool = False) -> None:

@@ -1,12 +1,12 @@
 """Checking what a run is given, before anything is logged or bought."""
 
-import asyncio
 import dataclasses
 import os
 import re
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -21,16 +21,16 @@ from eventflow.agent.team import BUILTIN_TEAMS, load_team, team_file
 from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.compute.interface import Sandbox
 from eventflow.compute.sandbox import choose_mode, enforcement
-from eventflow.compute.secrets import redact
+from eventflow.compute.secrets import redact, secret_in
 from eventflow.core import events as ev
 from eventflow.core.decide import POLICY_VERSION
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import BASELINE, Options, Team
-from eventflow.core.values import Environment
-from eventflow.evaluation.checks import quick_findings
+from eventflow.core.values import Environment, TaskInfo
 from eventflow.evaluation.fingerprints import Fingerprinter, combined, first_difference
 from eventflow.evaluation.package import Task
-from eventflow.evaluation.sources import builtin_tasks, open_task
+from eventflow.evaluation.sources import builtin_tasks
+from eventflow.runtime.tasks import checked_task
 from eventflow.store.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -65,9 +65,11 @@ def equip(
     except UnicodeEncodeError as error:
         raise EventflowError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
     team = load_team(options.team)
+    _refuse_secrets(team, f"The team {options.team}")
     clients = {} if idle else model_clients(options, team, combined({"run": str(folder.path)})[:32])
     pool = probe_pool(options.cpus, None if options.ray else options.gpus)
     task, fingerprinter, fingerprints = checked_task(source, options, folder.path, earlier)
+    info = _info_for_the_log(task, earlier)
     for_models = any(one.name == source and one.needs_model for one in builtin_tasks())
     if not options.has_model and (for_models or not (task.info.table or task.info.baseline)):
         raise EventflowError(
@@ -95,7 +97,7 @@ def equip(
         policy_version=POLICY_VERSION,
         options=_for_the_log(options),
         team=team,
-        task=replace(task.info, description=redact(task.info.description)),
+        task=info,
         fingerprint=earlier.fingerprint if earlier else combined(fingerprints),
         fingerprints=fingerprints,
         environment=cluster.environment if cluster else probe_environment(sandbox.python, pool),
@@ -104,41 +106,6 @@ def equip(
         windows={name: size for name, one in clients.items() if (size := context_window(one.endpoint))},
     )
     return Equipment(setup, task, fingerprinter, sandbox, clients, notices, cluster)
-
-
-def checked_task(
-    source: str, options: Options, home: Path, earlier: ev.Setup | None
-) -> tuple[Task, Fingerprinter, dict[str, str]]:
-    """The task and its fingerprints. `home` is the folder for a table's package and the hash cache."""
-    try:
-        task = open_task(source, options.table, options.seed, home / "task")
-    except EventflowError as error:
-        if earlier is None:
-            raise
-        cause = (
-            f"The run's task is no longer at {source}."
-            if source[:1] == "/" and not os.path.exists(source)
-            else error
-        )
-        raise EventflowError(f"{cause} If it has moved, give --task PATH.") from None
-    if earlier is None:
-        # This comes before the fingerprints, which leave out the files that the evaluator is seen to write.
-        findings = asyncio.run(quick_findings(task, options.python or sys.executable))
-        if fatal := [finding.message for finding in findings if finding.fatal]:
-            raise EventflowError(fatal[0])
-        task = dataclasses.replace(task, notices=(*task.notices, *(one.message for one in findings)))
-    fingerprinter = Fingerprinter(task, home / "cache" / "fingerprints")
-    found = fingerprinter.take()
-    if earlier is None:
-        return task, fingerprinter, found
-    # The user's own file is named before anything that was built from it.
-    recorded = dict(sorted(earlier.fingerprints.items(), key=lambda pair: "source" not in pair[0]))
-    if change := first_difference(recorded, found):
-        raise EventflowError(
-            f"{task.source} is not the task that this run was scored on: {change}. Put the original back, "
-            "point to it with --task PATH, or start a new run."
-        )
-    return task, fingerprinter, earlier.fingerprints
 
 
 def make_sandbox(task: Task, options: Options, home: Path, notices: list[str]) -> Sandbox:
@@ -225,6 +192,33 @@ def model_clients(options: Options, team: Team, cache_key: str) -> dict[str, Mod
                 "Give --price IN,OUT in USD a million tokens, or use --max-total-tokens."
             )
     return clients
+
+
+def _info_for_the_log(task: Task, earlier: ev.Setup | None) -> TaskInfo:
+    if earlier is None:
+        _refuse_secrets(task.info, f"The text of {task.source}")
+    elif secret_in(task.info.description):
+        # The task of a run cannot be edited, so the run goes on with the text that it has had.
+        return replace(task.info, description=earlier.task.description)
+    return task.info
+
+
+def _refuse_secrets(value: TaskInfo | Team, subject: str) -> None:
+    for text in _texts(msgspec.to_builtins(value)):
+        if name := secret_in(text):
+            raise EventflowError(
+                f"{subject} holds the secret in {name}, which would reach the log and the model. "
+                f"Take it out of the text or, if it is no secret, unset {name}."
+            )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """The strings in a JSON value."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _for_the_log(options: Options) -> Options:

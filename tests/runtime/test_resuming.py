@@ -5,7 +5,7 @@ import json
 import pytest
 
 from eventflow.compute.sandbox import choose_mode
-from tests.endpoint import Scripted, call
+from tests.endpoint import Scripted, call, text_of
 from tests.harness import answer, cli, column, playing, research, state_of
 
 
@@ -52,3 +52,23 @@ def test_the_newest_run_is_the_last_one_started(toy, tmp_path, monkeypatch):
     assert json.loads(cli("gc", "runs/old", "--json").stdout)["blobs"] == 1
     status = json.loads(cli("status", "--json").stdout)
     assert (status["run"], status["result"]) == (str(tmp_path / "runs/new"), None)
+
+
+def test_ordinary_words_in_the_environment_alter_no_text(toy, out, monkeypatch):
+    monkeypatch.setenv("SORT_KEY", "timestamp")
+    monkeypatch.setenv("OPENAI_API_KEY", "not-needed")
+    text = "Sort by timestamp. Shuffling is not-needed.\n"
+    (toy / "task.md").write_text(text)
+    with Scripted(playing([call("write_file", path="notes.txt", content=text), answer(1)])) as server:
+        research(toy, out, server, "--max-calls", 2)
+    assert text.strip() in text_of(server.requests[0])
+    assert (out / "result/code/notes.txt").read_text() == text
+
+
+def test_a_run_resumes_with_its_text_when_a_word_of_it_has_become_a_password(toy, out, monkeypatch):
+    (toy / "task.md").write_text("Classify each elephant.\n")
+    with Scripted([answer(2), answer(1)]) as server:
+        research(toy, out, server, "--max-calls", 1)
+        monkeypatch.setenv("DB_PASSWORD", "elephant")
+        cli("resume", out, "--max-calls", 2)
+    assert state_of(out).task.description == "Classify each elephant.\n"

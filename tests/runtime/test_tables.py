@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from eventflow.cli.main import main
 from eventflow.core import events as ev
 from eventflow.core import final as final_steps
 from eventflow.evaluation.tables import final
+from tests.audit.tampering import contents
 from tests.endpoint import Scripted, call, calls, error, text_of
 from tests.evaluation.packages import write
 from tests.harness import cli, events_of, playing, research, state_of, with_model
@@ -179,3 +181,83 @@ def test_grade_gives_the_medal_and_keeps_other_runs_lines(tmp_path, out, sales):
         CliRunner().invoke(main, ["resume", str(out), "--max-calls", "9", *with_model(server)])
     assert state_of(out).status == "paused"
     assert "has not ended" in cli("grade", out, code=2).stderr
+
+
+# Its prediction is the mean of the labels that it is trained on.
+MEAN = """import csv
+train, test = (list(csv.DictReader(open(f"data/{name}.csv"))) for name in ("train", "test"))
+mean = sum(float(row["revenue"]) for row in train) / len(train)
+csv.writer(open("submission.csv", "w")).writerows([("id", "revenue"), *((row["id"], mean) for row in test)])
+"""
+
+
+@pytest.fixture
+def predicted(source, out, tmp_path):
+    """A run whose answer is the mean label, and a function that gives what `predict` makes of a new row."""
+    command = "python -S m.py"
+    steps = [call("write_file", path="m.py", content=MEAN), call("bash", command=command)]
+    run(source, out, calls(*steps, call("submit", summary="mean", command=command)))
+    new = write(tmp_path, {"new.csv": "id,price\nn,15\n"}) / "new.csv"
+
+    def predict():
+        cli("predict", out, "--data", new, "--out", tmp_path / "p.csv")
+        return pytest.approx(pd.read_csv(tmp_path / "p.csv").revenue[0])
+
+    return predict
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def test_predict_keeps_to_the_scored_rows_when_the_table_has_changed(source, out, sales, predicted):
+    append(source / "train.csv", "x,1,-99999\n")
+    cli("resume", out, "--max-calls", 2, code=2)
+    assert predicted() == sales.revenue[:100].mean()
+    (source / "train.csv").unlink()
+    assert predicted() == sales.revenue[:100].mean()
+
+
+def test_a_damaged_package_is_never_trained_on_and_resume_mends_it(source, out, sales, predicted, tmp_path):
+    own = out / "task/data/train.csv"
+    scored = own.read_text()
+    append(own, "999,1,-99999\n")
+    assert predicted() == sales.revenue[:100].mean()
+    moved = source.rename(tmp_path / "moved")
+    refused = cli("predict", out, "--data", tmp_path / "new.csv", "--out", tmp_path / "q.csv", code=2)
+    assert "data/train.csv has changed" in refused.stderr and "--task PATH" in refused.stderr
+    cli("resume", out, "--task", moved)
+    assert own.read_text() == scored and not (out / "task.new").exists()
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 2**20])
+def test_nothing_done_in_the_result_reaches_the_run_or_the_users_files(source, out, monkeypatch, kept_bytes):
+    monkeypatch.setattr(final, "MAX_KEPT_DATA_BYTES", kept_bytes)
+    run(write(source, {"notes.txt": "notes"}), out, model(20), model(-20))
+    before = contents(out / "task/data"), contents(out / "task/private"), contents(source)
+    for script in out.glob("result/code/*/m.py"):
+        append(script, "for name in os.listdir('data'): open(f'data/{name}', 'a').write('\\n')\n")
+    recipe = json.loads((out / "result/rebuild/members.json").read_text())
+    recipe["members"][0]["all_rows"] = False
+    (out / "result/rebuild/members.json").write_text(json.dumps(recipe))
+    subprocess.run([sys.executable, "rebuild.py"], cwd=out / "result", check=True)
+    for path in (out / "result").rglob("*"):
+        assert not path.is_symlink()
+        if path.is_file():
+            append(path, "edited\n")
+    assert (contents(out / "task/data"), contents(out / "task/private"), contents(source)) == before
+    assert all(path.stat().st_nlink == 1 for path in source.iterdir())
+
+
+def test_a_new_result_takes_over_only_unedited_copies_of_the_data(source, out):
+    with Scripted(playing([model(2), model(1)])) as server:
+        research(source, out, server, "--no-baseline", "--max-calls", 1)
+        kept = out / "result/rebuild/data"
+        append(kept / "train.csv", "999,1,-99999\n")
+        (kept / "columns.json").unlink()
+        (kept / "columns.json").hardlink_to(out / "task/data/columns.json")  # Older runs have these.
+        with (kept / "test.csv").open() as unedited:
+            cli("resume", out, "--max-calls", 2)
+            assert os.path.samestat(os.fstat(unedited.fileno()), (kept / "test.csv").stat())
+    assert contents(kept) == contents(out / "task/data")
+    assert all(path.stat().st_nlink == 1 for path in kept.iterdir())

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pandas as pd
 
 from eventflow.core.budget import BLEND_MEMBERS
 from eventflow.core.errors import EventflowError
+from eventflow.evaluation.files import walk
 from eventflow.evaluation.tables import assets, submission
 from eventflow.evaluation.tables.build import with_even_dates
 from eventflow.evaluation.tables.cleaning import Cleaner, clean_like
@@ -63,7 +65,6 @@ class TablePackage:
         self._answers = Answers(self._private)
         self._form = self._answers.form
         self._inputs = json.loads((self._private / "inputs.json").read_bytes())
-        self.has_test_rows: bool = self._inputs["has_test_rows"]
 
     def blend(self, candidates: Sequence[Path]) -> Blend:
         """Greedy selection with replacement, on the search and holdout rows pooled."""
@@ -205,18 +206,44 @@ class TablePackage:
         """
         notes = result / "rebuild"
         for name in ("form.json", "rows.csv", "kept_back.csv"):
-            link(self._private / name, notes / name)
+            _copy(self._private / name, notes / name, home / "rebuild" / name)
         shutil.copyfile(submission.__file__, result / "rebuild.py")
         data = os.path.relpath(self._data.resolve(), home.resolve())
         if _is_small(self._data):
             data = "rebuild/data"
-            shutil.copytree(self._data, result / data, copy_function=link)
+            for name, path in walk(self._data):
+                _copy(Path(path), result / data / name, home / data / name)
         recipes = [
             {"folder": folder, "command": command, "weight": weight, "all_rows": folder in refitted}
             for folder, command, weight in members
         ]
         recipe = {"data": data, "members": recipes}
         (notes / "members.json").write_text(json.dumps(recipe, indent=1))
+
+
+def has_test_rows(package: Path) -> bool:
+    """Whether the user gave unlabelled rows to predict."""
+    try:
+        return bool(json.loads((package / "private" / "inputs.json").read_bytes())["has_test_rows"])
+    except (OSError, ValueError) as error:
+        raise EventflowError(f"{package} is damaged: {error}.") from error
+
+
+def _copy(source: Path, target: Path, previous: Path) -> None:
+    """Give the result a copy of its own, since an edit through a link would change the run.
+
+    `previous` is the copy in the result that is about to be replaced. If nobody has edited or linked it, the
+    new result takes it over, so the data is copied once and not at each new best.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    original = source.stat()
+    with suppress(OSError):
+        old = previous.lstat()
+        is_unedited = (old.st_size, old.st_mtime_ns) == (original.st_size, original.st_mtime_ns)
+        if is_unedited and old.st_nlink == 1 and not os.path.samefile(previous, source):
+            os.link(previous, target)
+            return
+    shutil.copy2(source, target)
 
 
 def _read(artifact: Path, form: Form) -> Array:

@@ -209,14 +209,17 @@ def rebuild(result: Path, data: Path | None) -> None:
     if not (data / "columns.json").is_file():
         sys.exit(f"The task's data is not at {data}. Say where it is: python rebuild.py DATA")
     with tempfile.TemporaryDirectory(dir=result) as scratch:
-        full, outputs = Path(scratch, "data"), []
-        write_full_view(data, notes / "kept_back.csv", form, full)
+        # No sandbox keeps the data read-only here, and it may be the run's own, so the members get a copy.
+        scored = shutil.copytree(data, Path(scratch, "scored"), copy_function=shutil.copyfile)
+        full = Path(scratch, "data")
+        write_full_view(scored, notes / "kept_back.csv", form, full)
+        outputs = []
         for member in recipe["members"]:
             print(f"Running {member['folder']}: {member['command']}", file=sys.stderr)
             work = Path(scratch, "code", member["folder"])
             shutil.copytree(result / "code" / member["folder"], work, symlinks=True)
             (work / "data").unlink(missing_ok=True)
-            (work / "data").symlink_to(full if member["all_rows"] else data)
+            (work / "data").symlink_to(full if member["all_rows"] else scored)
             outputs.append(work / "submission.csv")
             outputs[-1].unlink(missing_ok=True)
             path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"

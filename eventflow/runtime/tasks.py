@@ -1,0 +1,97 @@
+"""Opening a run's task, and checking that it is still the one that the run was scored on."""
+
+import asyncio
+import dataclasses
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from eventflow.compute.files import remove
+from eventflow.core import events as ev
+from eventflow.core.errors import EventflowError
+from eventflow.core.options import Options
+from eventflow.evaluation.checks import quick_findings
+from eventflow.evaluation.fingerprints import Fingerprinter, first_difference, without_source
+from eventflow.evaluation.package import Task, load_package
+from eventflow.evaluation.sources import open_built_table, open_task
+from eventflow.store.database import disk_errors
+
+
+def checked_task(
+    source: str, options: Options, home: Path, earlier: ev.Setup | None
+) -> tuple[Task, Fingerprinter, dict[str, str]]:
+    """The task and its fingerprints. `home` is the folder for a table's package and the hash cache.
+
+    A task that is not the one of the `earlier` setup is refused, and `home` is then as it was.
+    """
+    if earlier is None:
+        task = _tried(open_task(source, options.table, options.seed, home / "task"), options)
+        fingerprinter = Fingerprinter(task, _cache(home))
+        return task, fingerprinter, fingerprinter.take()
+    if earlier.task.table and package_fault(home, earlier) is None:
+        try:
+            task = open_built_table(source, home / "task")
+        except EventflowError as error:
+            raise _not_found(source, error) from None
+        return task, _matching(task, home, earlier.fingerprints), earlier.fingerprints
+    # A table is built aside, and takes the place of the run's package only if it has the recorded rows.
+    draft = home / "task.new"
+    try:
+        with disk_errors(draft):
+            remove(draft)
+            try:
+                task = open_task(source, options.table, options.seed, draft)
+            except EventflowError as error:
+                raise _not_found(source, error) from None
+            fingerprinter = _matching(task, home, earlier.fingerprints)
+            if task.info.table:
+                remove(home / "task")
+                draft.rename(home / "task")
+                task = open_built_table(source, home / "task")
+                fingerprinter = Fingerprinter(task, _cache(home))
+    finally:
+        remove(draft)
+    return task, fingerprinter, earlier.fingerprints
+
+
+def package_fault(home: Path, setup: ev.Setup) -> str | None:
+    """Why the package in a table run's folder is not the one that was scored on. None if it is."""
+    package = home / "task"
+    if not (package / "build.json").is_file():
+        return "it is missing"
+    try:
+        found = Fingerprinter(load_package(package), _cache(home)).take(save=False)
+    except EventflowError as error:
+        return str(error)
+    return first_difference(without_source(setup.fingerprints), without_source(found))
+
+
+def _cache(home: Path) -> Path:
+    return home / "cache" / "fingerprints"
+
+
+def _tried(task: Task, options: Options) -> Task:
+    """This comes before the fingerprints, which leave out the files that the evaluator is seen to write."""
+    findings = asyncio.run(quick_findings(task, options.python or sys.executable))
+    if fatal := [finding.message for finding in findings if finding.fatal]:
+        raise EventflowError(fatal[0])
+    return dataclasses.replace(task, notices=(*task.notices, *(one.message for one in findings)))
+
+
+def _not_found(source: str, error: EventflowError) -> EventflowError:
+    is_gone = source.startswith("/") and not os.path.exists(source)
+    cause = f"The run's task is no longer at {source}." if is_gone else error
+    return EventflowError(f"{cause} If it has moved, give --task PATH.")
+
+
+def _matching(task: Task, home: Path, recorded: Mapping[str, str]) -> Fingerprinter:
+    fingerprinter = Fingerprinter(task, _cache(home))
+    # The user's own file is named before anything that was built from it.
+    ordered = dict(sorted(recorded.items(), key=lambda pair: "source" not in pair[0]))
+    if change := first_difference(ordered, fingerprinter.take(save=False)):
+        raise EventflowError(
+            f"{task.source} is not the task that this run was scored on: {change}. Put the original back, "
+            "point to it with --task PATH, or start a new run."
+        )
+    return fingerprinter
