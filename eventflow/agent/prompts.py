@@ -171,6 +171,7 @@ class Prompter:
             memory_bytes=state.options.memory_bytes or setup.environment.memory_bytes,
             environment=setup.environment,
             network=state.options.network,
+            mounts=state.options.mounts,
             time_ms=state.options.time_ms,
             command_timeout_ms=state.policy.command_timeout_ms,
             packages=[f"{name} {packages[name]}" for name in _NOTABLE_PACKAGES if name in packages],

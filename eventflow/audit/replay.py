@@ -82,8 +82,10 @@ def checkout(history: History, at: Moment, into: Path) -> None:
 
 
 def data_note(history: History, state: RunState) -> str:
+    if not any(name.startswith("data/") for name in state.setup.fingerprints):
+        return ""
     if not state.task.table:
-        return f"data/ is not copied. If the task has any, it lies with the task, {state.task.source}."
+        return f"data/ is not copied. It lies with the task, {state.task.source}."
     built = history.folder and history.folder.path / "task" / "data"
     if built and built.is_dir():
         return f"data/ is not copied. It lies in {built.absolute()}; link it in to run the code."

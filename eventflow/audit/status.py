@@ -97,7 +97,7 @@ def status(history: History, state: RunState) -> dict[str, Any]:
 
 
 def workers(state: RunState) -> list[dict[str, Any]]:
-    """What each worker is doing. A command's `output` is added by `latest_output`."""
+    """What each worker is doing. A command's `output` is added by `detailed`."""
     return [
         {
             "worker": worker.name,
@@ -143,15 +143,6 @@ def budgets(state: RunState) -> dict[str, dict[str, float]]:
     return {name: {"used": used, "limit": limit} for name, (used, limit) in limits.items() if limit}
 
 
-def latest_output(run: Path, worker: str, command_seq: int) -> str:
-    """What a running command has printed. The modules that write this file are too slow to import here."""
-    path = RunFolder(run).cache / "scratch" / worker / "output" / f"{command_seq}.txt"
-    try:
-        return path.read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return ""
-
-
 def networked(history: History) -> set[int]:
     """The stages that may depend on the network, as a command before them could reach it."""
     return {stage for (stage,) in history.db.query("SELECT stage FROM stages WHERE network")}
@@ -173,7 +164,7 @@ def detailed(history: History, state: RunState) -> dict[str, Any]:
     summary, at_work = status(history, state), workers(state)
     for worker in at_work:
         for command in worker["commands"]:
-            command["output"] = latest_output(history.path, worker["worker"], command["seq"])
+            command["output"] = RunFolder(history.path).latest_output(worker["worker"], command["seq"])
     summary |= {"stored_bytes": history.blobs.stored_bytes(), "storage": stored_for(history, state)}
     return summary | {"budgets": budgets(state), "workers": at_work, "leases": leases(state)}
 

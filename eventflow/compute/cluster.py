@@ -107,6 +107,12 @@ class Cluster:
         assert options.ray
         nodes, gpus = connect(options.ray), None if options.gpus is None else count_gpus(options.gpus)
         self._cpus, self._gpus = slot_size(nodes, options.workers, options.cpus, gpus)
+        self.notices = []
+        if gpus is None and not self._gpus and (fitting := room(nodes, 1, 1)):
+            self.notices.append(
+                f"Using no GPU: on Ray a worker keeps its GPU for the whole run, and only {fitting} of "
+                f"{options.workers} could have one. Give --workers {fitting} to use them."
+            )
         self._sandbox = replace(sandbox, python=options.python or "")  # Empty means each node's own.
         self._name = os.urandom(6).hex()
         self._data_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -27,6 +27,7 @@ from eventflow.compute.supervisor import Job
 from eventflow.compute.threads import in_thread
 from eventflow.core.units import format_duration
 from eventflow.core.values import Outcome, Usage, Value
+from eventflow.store.folder import output_path
 
 _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "LD_LIBRARY_PATH", "CUDA_HOME")
 _THREAD_COUNTS = (
@@ -45,11 +46,6 @@ class Finished(Value, frozen=True, kw_only=True):
     stdout: str
     stderr: str
     usage: Usage
-
-
-def output_path(scratch: Path, id: int) -> Path:
-    """Where the latest output of a command is kept, from its first second until it ends."""
-    return scratch / "output" / f"{id}.txt"
 
 
 async def run_command(folder: Path, launch: Launch, sandbox: Sandbox, scratch: Path) -> Completion:
@@ -217,7 +213,9 @@ def _clear_after_crash(scratch: Path) -> None:
     remove(scratch / "output")
     for folder in scratch.glob("tmp-*"):
         if not folder.name.startswith(f"tmp-{os.getpid()}-"):
-            Path("/tmp", f"eventflow-{folder.name}").unlink(missing_ok=True)
+            link = Path("/tmp", f"eventflow-{folder.name}")
+            if link.resolve() == folder / "tmp":  # In a copy of a run, the link is the original's.
+                link.unlink(missing_ok=True)
             remove(folder)
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from eventflow.compute.commands import Command, output_path
+from eventflow.compute.commands import Command
 from eventflow.compute.files import Files, input_links, link_inputs, link_stamps, temporary_folder
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox, Snapshot, ToolError
 from eventflow.compute.secrets import known_secrets
@@ -17,7 +17,6 @@ from eventflow.compute.threads import in_thread
 from eventflow.store import snapshots, trees
 from eventflow.store.blobs import BlobStore
 
-__all__ = ["LocalWorkspace", "output_path"]
 T = TypeVar("T")
 
 

@@ -13,7 +13,6 @@ import ray
 from msgspec.structs import replace
 from ray.exceptions import RayError, RayTaskError
 
-from eventflow.compute.commands import output_path
 from eventflow.compute.interface import Completion, Launch, Process, Snapshot, ToolError, WorkspaceLostError
 from eventflow.compute.node import parcels, pieces_of
 from eventflow.compute.supervisor import GRACE_S
@@ -22,6 +21,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.units import headline
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
+from eventflow.store.folder import output_path
 
 
 @contextmanager

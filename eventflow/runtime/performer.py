@@ -20,7 +20,7 @@ from eventflow.runtime.researchers import Researchers
 from eventflow.runtime.scoring import evaluate_submission
 from eventflow.runtime.setup import Equipment
 from eventflow.runtime.space import Space
-from eventflow.runtime.workspaces import Workspaces, scratch_of
+from eventflow.runtime.workspaces import Workspaces
 
 # These store blobs before they log them, or count on blobs that a drop could take.
 _USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix")
@@ -120,7 +120,7 @@ class Performer:
             worker.tree,
             self._state.task.ignore,
             self._public_files,
-            scratch_of(folder, worker.name),
+            folder.scratch(worker.name),
         )
         self._controller.record(ev.SlotReserved(worker=worker.name, slot=slot))
 

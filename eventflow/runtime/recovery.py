@@ -1,6 +1,5 @@
 """Closing what was under way when a run's controller died."""
 
-from eventflow.compute.output import latest_output
 from eventflow.compute.processes import reap
 from eventflow.core import events as ev
 from eventflow.core.budget import HEARTBEAT_MS
@@ -14,5 +13,5 @@ def recover(controller: Controller) -> None:
     for command in state.commands.values():
         if command.process:
             reap(command.process)
-            outputs[command.seq] = latest_output(controller.folder.scratch(command.worker), command.seq)
+            outputs[command.seq] = controller.folder.latest_output(command.worker, command.seq)
     controller.record(ev.CrashNoticed(clock_ms=state.clock_ms + HEARTBEAT_MS, outputs=outputs))

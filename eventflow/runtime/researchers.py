@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +14,10 @@ from eventflow.agent.model.values import Failure, RawCall, Reply
 from eventflow.agent.prompts import Prompt, Prompter
 from eventflow.agent.team import role_prompts
 from eventflow.agent.tools import definitions, parse_call
-from eventflow.compute.secrets import redact
+from eventflow.compute.secrets import redact, secret_in
 from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
-from eventflow.core.actions import Action, Bash, ChooseAnchor, Submit, ToolCall
+from eventflow.core.actions import Action, Bash, ChooseAnchor, Invalid, Submit, ToolCall
 from eventflow.core.budget import time_left_ms
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import DEFAULT_TIME_MS
@@ -173,8 +174,7 @@ class Researchers:
         prompt: Prompt,
         elapsed_ms: int,
     ) -> ev.ModelReplied:
-        raw = [RawCall(call.id, call.name, without_secrets(call.arguments)) for call in reply.calls]
-        calls = tuple(parse_call(call, prompt.tools) for call in raw)
+        calls = tuple(_read_call(call, prompt.tools) for call in reply.calls)
         choice = next((call.action for call in calls if isinstance(call.action, ChooseAnchor)), None)
         located = await in_thread(self._locate, choice.anchor, worker.name) if choice else None
         message = msgspec.json.encode(without_secrets(reply.message))
@@ -201,3 +201,16 @@ class Researchers:
             return self._history.anchor(ref, worker) if "event" in ref.lower() else None
         except EventflowError:
             return None
+
+
+def _read_call(raw: RawCall, offered: Sequence[str]) -> ToolCall:
+    """A call is run as it was written or not at all, and the log holds no secret."""
+    call = parse_call(raw, offered)
+    texts = [value for value in msgspec.structs.astuple(call.action) if isinstance(value, str)]
+    if name := secret_in("\n".join(texts)):
+        problem = (
+            f"Nothing was run, as the call holds the secret in {name}. Never write it out; "
+            f"if commands are given that variable, use ${name}."
+        )
+        return ToolCall(id=call.id, action=Invalid(name=redact(raw.name[:80]), problem=problem))
+    return call

@@ -17,10 +17,9 @@ from msgspec.structs import replace
 
 from eventflow.agent.team import load_team
 from eventflow.compute.files import remove
-from eventflow.compute.processes import reap
 from eventflow.compute.secrets import known_secrets, redact
 from eventflow.core import events as ev
-from eventflow.core.budget import HEARTBEAT_MS, RAISE_TO_GO_ON
+from eventflow.core.budget import RAISE_TO_GO_ON
 from eventflow.core.errors import EventflowError
 from eventflow.core.estra import researcher_for
 from eventflow.core.evolve import evolve
@@ -31,6 +30,7 @@ from eventflow.core.units import format_duration
 from eventflow.evaluation.package import copy_start
 from eventflow.runtime.controller import Controller, Listener
 from eventflow.runtime.performer import Performer
+from eventflow.runtime.recovery import recover
 from eventflow.runtime.requests import Request, deliver
 from eventflow.runtime.setup import Equipment, anchored, drift, equip
 from eventflow.store.database import LOG_FORMAT, Database, DiskFullError, disk_errors
@@ -266,10 +266,7 @@ def _recovered(folder: RunFolder, listener: Listener | None) -> Iterator[Control
     with History.open(folder.path, writable=True) as history:
         controller = Controller(history, history.state(), listener)
         if not controller.state.halted:
-            for command in controller.state.commands.values():
-                if command.process:
-                    reap(command.process)
-            controller.record(ev.CrashNoticed(clock_ms=controller.state.clock_ms + HEARTBEAT_MS))
+            recover(controller)
         controller.settle()
         remove(folder.cache / "temp")
         yield controller

@@ -1,5 +1,6 @@
 """Checking what a run is given, before anything is logged or bought."""
 
+import asyncio
 import dataclasses
 import os
 import re
@@ -18,9 +19,10 @@ from eventflow import __version__
 from eventflow.agent.model.client import Endpoint, ModelClient
 from eventflow.agent.model.prices import context_window, known_price
 from eventflow.agent.team import BUILTIN_TEAMS, load_team, team_file
+from eventflow.compute.gpu_trial import try_gpus
 from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.compute.interface import Sandbox
-from eventflow.compute.sandbox import choose_mode, enforcement
+from eventflow.compute.sandbox import choose_mode, enforcement, sandbox_notices
 from eventflow.compute.secrets import redact, secret_in
 from eventflow.core import events as ev
 from eventflow.core.decide import POLICY_VERSION
@@ -78,6 +80,11 @@ def equip(
         )
     notices = list(task.notices) if earlier is None else []
     sandbox = make_sandbox(task, options, folder.path, notices)
+    notices += sandbox_notices(options.sandbox, sandbox)
+    if not options.ray:  # A cluster tries the GPUs of each slot.
+        trial = try_gpus(options.gpus, sandbox)
+        pool = replace(pool, gpus=trial.gpus)
+        notices += trial.notices(expected=bool(earlier and earlier.pool.gpus))
     if options.cpus and options.cpus > len(pool.cpus) and not options.ray:
         notices.append(f"--cpus {options.cpus} is more than this process may use; it has {len(pool.cpus)}.")
     if kind := folder.network_file_system():
@@ -85,13 +92,14 @@ def equip(
     if task.info.evaluation_gpus > len(pool.gpus):
         raise EventflowError(
             f"The task's scoring needs {task.info.evaluation_gpus} GPUs, and the run has {len(pool.gpus)}. "
-            "Name more with --gpus."
+            "Name more with --gpus; `eventflow doctor` says why any is left out."
         )
     cluster = None
     if options.ray and not idle:
         from eventflow.compute.cluster import Cluster
 
         cluster = Cluster(options, sandbox)
+        notices += cluster.notices
     setup = ev.Setup(
         version=__version__,
         policy_version=POLICY_VERSION,
@@ -100,12 +108,21 @@ def equip(
         task=info,
         fingerprint=earlier.fingerprint if earlier else combined(fingerprints),
         fingerprints=fingerprints,
-        environment=cluster.environment if cluster else probe_environment(sandbox.python, pool),
+        environment=cluster.environment
+        if cluster
+        else probe_environment(sandbox.python, pool, sandbox.mounts),
         pool=pool,
         sandbox=cluster.enforcement if cluster else enforcement(sandbox),
-        windows={name: size for name, one in clients.items() if (size := context_window(one.endpoint))},
+        windows={name: size for name, one in clients.items() if (size := asyncio.run(_window(one)))},
     )
     return Equipment(setup, task, fingerprinter, sandbox, clients, notices, cluster)
+
+
+async def _window(client: ModelClient) -> int | None:
+    try:
+        return context_window(client.endpoint) or await client.listed_window()
+    finally:
+        await client.close()  # Its connections belong to this event loop.
 
 
 def make_sandbox(task: Task, options: Options, home: Path, notices: list[str]) -> Sandbox:

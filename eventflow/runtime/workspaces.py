@@ -1,6 +1,5 @@
 """The effects that touch a worker's workspace: restores, snapshots, commands and the other tools."""
 
-from pathlib import Path
 
 from eventflow.agent.recall import Recall
 from eventflow.compute.interface import Launch, ToolError, Workspace
@@ -14,15 +13,10 @@ from eventflow.core.values import Process
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.setup import Equipment
 from eventflow.store import trees
-from eventflow.store.folder import RunFolder
 
 _MEMORY_SHARE = 0.9
 _LEFT_OUT_NAMED = 20
 _STOP_MARGIN_MS = 500  # So that the run's end stops a command before its own time-out does.
-
-
-def scratch_of(folder: RunFolder, name: str) -> Path:
-    return folder.cache / "scratch" / name
 
 
 class Workspaces:
@@ -41,7 +35,7 @@ class Workspaces:
                 self._blobs,
                 self._equipment.sandbox,
                 ignore=self._state.task.ignore,
-                scratch=scratch_of(folder, worker.name),
+                scratch=folder.scratch(worker.name),
             )
         return self.open[worker.name]
 

@@ -26,8 +26,8 @@ _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR")
 class DiskFullError(EventflowError):
     """A write found no room. Nothing is lost, and the same call can be made again."""
 
-    def __init__(self, path: Path | str) -> None:
-        super().__init__(f"Cannot write {path}: the disk is full. Free some space, then try again.")
+    def __init__(self, path: Path | str, cause: str = "the disk is full") -> None:
+        super().__init__(f"Cannot write {path}: {cause}. Free some space, then try again.")
 
 
 @contextmanager

@@ -41,6 +41,11 @@ def _open_or_create(path: str, flags: int) -> int:
     return open_plainly(path, flags | os.O_CREAT)
 
 
+def output_path(scratch: Path, command_seq: int) -> Path:
+    """Where the latest output of a command is kept, from its first second until it ends."""
+    return scratch / "output" / f"{command_seq}.txt"
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -55,6 +60,17 @@ class RunFolder:
         if worker in ("", ".", "..") or "/" in worker or "\0" in worker:
             raise EventflowError(f"{worker!r} is not the name of a worker. Workers are named like w0.")
         return self.path / "workers" / worker
+
+    def scratch(self, worker: str) -> Path:
+        """The worker's home, temporary folders and live output."""
+        return self.cache / "scratch" / worker
+
+    def latest_output(self, worker: str, command_seq: int) -> str:
+        """What a command has printed, while it runs or after a crash has cut it short."""
+        try:
+            return output_path(self.scratch(worker), command_seq).read_text("utf-8", errors="replace")
+        except OSError:
+            return ""
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.units import format_size
 from eventflow.store import files, trees
 from eventflow.store.blobs import BlobStore, MissingBlobError
-from eventflow.store.database import disk_errors
+from eventflow.store.database import DiskFullError, disk_errors
 from eventflow.store.files import Known, Selection, signature
 from eventflow.store.trees import Entry, spell
 
@@ -49,9 +49,8 @@ def _write_new(store: BlobStore, listing: Sequence[Entry], into: Path) -> None:
         into.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(into).free
         if size > free and _solid_bytes(store, listing, free, {}) > free:
-            raise EventflowError(
-                f"Cannot write {format_size(size)} into {into}: its disk has {format_size(free)} free. "
-                "Choose another place."
+            raise DiskFullError(
+                into, f"it needs {format_size(size)}, and its disk has {format_size(free)} free"
             )
         fd = os.open(into, os.O_RDONLY | os.O_DIRECTORY)
         # Large files are hashed and written without the interpreter's lock, so they go beside the small ones.

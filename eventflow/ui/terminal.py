@@ -9,9 +9,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from eventflow.audit.status import condition, latest_output
+from eventflow.audit.status import condition
 from eventflow.core.state import RunState
 from eventflow.core.units import format_score, headline
+from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from eventflow.ui import lineage
 from eventflow.ui.glance import DOING, Glance, glance
@@ -69,7 +70,7 @@ def dashboard(run: Path, seen: Glance, stored: str = "") -> RenderableType:
         for command in worker["commands"]:
             sign = "queued: " if command["queued"] else "$ "
             grid.add_row("", _line((sign + headline(command["command"], 200), "cyan")))
-            output = latest_output(run, worker["worker"], command["seq"]).splitlines()
+            output = RunFolder(run).latest_output(worker["worker"], command["seq"]).splitlines()
             for line in output[-3 if len(seen.workers) < 4 else -1 :]:
                 grid.add_row("", _line((f"│ {line[:500]}", "dim")))
     title = Text.assemble(

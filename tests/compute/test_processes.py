@@ -11,8 +11,8 @@ import pytest
 
 from eventflow.compute.commands import run_trusted
 from eventflow.compute.interface import Process
-from eventflow.compute.local import output_path
 from eventflow.compute.processes import reap
+from eventflow.store.folder import output_path
 
 ESCAPEES = "(setsid sleep 300 &); nohup sleep 300 >/dev/null 2>&1 & "
 CONTROLLER = """

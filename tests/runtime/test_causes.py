@@ -150,3 +150,21 @@ def test_a_tool_call_is_never_altered(toy, out, monkeypatch):
         server.requests[2]
     )
     assert not any(SECRET.encode() in file.read_bytes() for file in out.rglob("*") if file.is_file())
+
+
+def test_a_run_goes_on_after_continue_with_a_server_whose_template_is_strict(toy, out):
+    steps = [answer(3), call("finish", reason="Spent."), answer(2), say("Thinking."), answer(1)]
+    with Scripted(playing(steps), strict=True) as server:
+        assert research(toy, out, server, "--max-stages", 3)["best"]["score"] == 1
+    assert not events_of(out, ev.ModelFailed)
+
+
+def test_a_researcher_hears_once_of_a_file_that_cannot_be_stored(toy, out, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    steps = [call("bash", command="echo $HF_TOKEN > token.txt"), call("bash", command="ls"), answer(1)]
+    with Scripted(playing(steps)) as server:
+        research(toy, out, server, "--max-calls", 3, "--pass-env", "HF_TOKEN")
+    assert (
+        text_of(server.requests[2]).count("Not stored, as they are unreadable or hold a secret: token.txt")
+        == 1
+    )
