@@ -44,7 +44,11 @@ def _blend_ms(state: RunState) -> int:
 
 def floor_deadline_ms(state: RunState) -> int | None:
     """Beside a model, the baseline researcher has a tenth of the time."""
-    if not (state.options.has_model and state.task.table and state.branches) or state.floor_set:
+    options = state.options
+    if (
+        not (options.has_model and options.baseline and state.task.table and state.branches)
+        or state.floor_set
+    ):
         return None
     return state.branches[0].opened.clock_ms + (state.options.time_ms or DEFAULT_TIME_MS) // 10
 

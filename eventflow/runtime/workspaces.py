@@ -1,6 +1,5 @@
 """The effects that touch a worker's workspace: restores, snapshots, commands and the other tools."""
 
-
 from eventflow.agent.recall import Recall
 from eventflow.compute.interface import Launch, ToolError, Workspace
 from eventflow.compute.local import LocalWorkspace

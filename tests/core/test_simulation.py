@@ -1,5 +1,7 @@
 """A quick share of the simulated runs; bench/simulate.py makes ten thousand."""
 
+import json
+
 import pytest
 
 from eventflow.core import calls, decide, scheduling, steps
@@ -7,18 +9,24 @@ from eventflow.core import events as ev
 from eventflow.core.evolve import evolve
 from eventflow.core.machine import NEXT_PHASE, WAKERS, worker_machine
 from eventflow.core.state import RunState
+from tests.core.digest import FILE, SEEDS, digest
 from tests.simulation import simulate
 
 ONCE_FAILING = [54, 228, 242, 344, 356]
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(150), range(150, 300), ONCE_FAILING], ids=["first", "second", "kept"]
-)
-def test_simulated_runs_keep_every_promise(seeds):
+@pytest.mark.parametrize("seeds", [SEEDS[:150], SEEDS[150:]], ids=["first", "second"])
+def test_simulated_runs_keep_every_promise_and_decide_as_they_did(seeds):
+    frozen = json.loads(FILE.read_text())
+    assert frozen["policy_version"] == decide.POLICY_VERSION, "run: python -m tests.core.digest"
     for seed in seeds:
         print("seed", seed)
-        assert simulate(seed)[-1].type != "run_started"
+        assert digest(simulate(seed)) == frozen["seeds"][seed], "a decision has changed: raise POLICY_VERSION"
+
+
+@pytest.mark.parametrize("seed", ONCE_FAILING)
+def test_a_seed_that_once_failed_keeps_every_promise(seed):
+    assert simulate(seed)[-1].type != "run_started"
 
 
 def test_a_seed_replays_exactly():
