@@ -12,7 +12,7 @@ import numpy as np
 from bench.measuring import MIB, Figure, Researcher, Table, echo, eventflow, free_space, research, seconds
 from bench.product import team_seconds
 from bench.synthetic import extend, seed_run
-from eventflow.evaluation.fingerprints import SETTLED_NS
+from eventflow.tasks.fingerprints import SETTLED_NS
 from tests.endpoint import Scripted
 from tests.harness import answer, column, query, state_of, toy_task, with_model
 

@@ -12,8 +12,8 @@ import msgspec
 
 from eventflow.cli.main import main
 from eventflow.core import events, machine
-from eventflow.evaluation.evaluator import Verdict
-from eventflow.evaluation.package import TaskFile
+from eventflow.tasks.evaluator import Verdict
+from eventflow.tasks.package import TaskFile
 from eventflow.store.tables import schema_sql
 
 ROOT = Path(__file__).resolve().parents[1]

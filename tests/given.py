@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from eventflow.agent.team import load_team
+from eventflow.researchers.model.team import load_team
 from eventflow.core import events as ev
 from eventflow.core.actions import Finish, Submit, ToolCall
 from eventflow.core.decide import POLICY_VERSION, decide

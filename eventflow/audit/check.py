@@ -9,9 +9,9 @@ import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
-from eventflow.agent.prompts import Prompter
-from eventflow.agent.team import BUILTIN_TEAMS, load_team, role_prompts
-from eventflow.agent.tools import definitions
+from eventflow.researchers.model.prompts import Prompter
+from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, role_prompts
+from eventflow.researchers.model.tools import definitions
 from eventflow.core import events as ev
 from eventflow.core.decide import POLICY_VERSION, decide
 from eventflow.core.errors import EventflowError

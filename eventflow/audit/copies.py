@@ -18,7 +18,7 @@ from eventflow.core.evolve import fold
 from eventflow.core.refs import seq_at
 from eventflow.core.state import RunState
 from eventflow.runtime.controller import Controller
-from eventflow.runtime.sweep import inventory, live_trees
+from eventflow.store.gc import inventory, live_trees
 from eventflow.store import trees
 from eventflow.store.blobs import MissingBlobError
 from eventflow.store.database import Database, disk_errors, sync_path

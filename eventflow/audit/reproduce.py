@@ -20,7 +20,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
 from eventflow.core.units import clip
 from eventflow.core.values import Evidence, Pool
-from eventflow.evaluation.package import Task
+from eventflow.tasks.package import Task
 from eventflow.runtime.scoring import score_tree
 from eventflow.runtime.setup import anchored, drift, make_sandbox
 from eventflow.runtime.tasks import checked_task

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from eventflow.core.errors import DamageError, EventflowError
 from eventflow.core.state import RunState, Worker
-from eventflow.runtime.result import member_name
+from eventflow.runtime.result.folder import member_name
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 

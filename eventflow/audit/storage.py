@@ -8,8 +8,8 @@ from pathlib import Path
 from eventflow.compute.files import remove
 from eventflow.core import events as ev
 from eventflow.core.state import RunState
-from eventflow.runtime.result import spare_folder
-from eventflow.runtime.sweep import droppable, inventory, needed
+from eventflow.runtime.result.folder import spare_folder
+from eventflow.store.gc import droppable, inventory, needed
 from eventflow.store.folder import RESERVE_BYTES, RunFolder
 from eventflow.store.history import History
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from eventflow.core import events as ev
 from eventflow.core.errors import DamageError, EventflowError
 from eventflow.core.evolve import evolve
-from eventflow.runtime.sweep import inventory
+from eventflow.store.gc import inventory
 from eventflow.store.history import History
 
 _HAS_LIST = "SELECT 1 FROM sqlite_master WHERE name = 'left_out' AND rootpage > 0"

@@ -100,7 +100,7 @@ def new(folder: Path, name: str) -> None:
     \b
     Example: eventflow team new my-team --from solo
     """
-    from eventflow.agent.team import copy_team
+    from eventflow.researchers.model.team import copy_team
     from eventflow.store.database import disk_errors
 
     with disk_errors(folder):

@@ -76,7 +76,7 @@ def suite(
     \b
     Example: eventflow suite concrete --seeds 3 --time 5m --out suites/first
     """
-    from eventflow.agent.team import load_team
+    from eventflow.researchers.model.team import load_team
     from eventflow.core.options import Options
     from eventflow.runtime import setup, standings
     from eventflow.runtime import suite as suites

@@ -50,7 +50,7 @@ def grade(
     Example: eventflow grade --jsonl runs.jsonl
     """
     from eventflow.audit.status import find_run
-    from eventflow.runtime.predicting import grade_run, list_for_mlebench
+    from eventflow.tables.predicting import grade_run, list_for_mlebench
     from eventflow.ui.text import printable
 
     graded = grade_run(find_run(run), leaderboards, source)

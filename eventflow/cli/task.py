@@ -31,7 +31,7 @@ def list_tasks(as_json: bool) -> None:
     """
     import msgspec
 
-    from eventflow.evaluation.sources import builtin_tasks
+    from eventflow.tasks.sources import builtin_tasks
 
     if as_json:
         return p.print_json(msgspec.to_builtins(builtin_tasks()))
@@ -54,8 +54,8 @@ def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) ->
     \b
     Example: eventflow task new my-task --from ~/my-repository
     """
-    from eventflow.evaluation.scaffold import new_package
-    from eventflow.evaluation.tables.sources import competition_folder
+    from eventflow.tasks.scaffold import new_package
+    from eventflow.tables.sources import competition_folder
 
     if source and paper:
         raise EventflowError("--from and --paper make different kinds of task. Give one of them.")
@@ -75,7 +75,7 @@ def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) ->
 def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -> NoReturn:
     from eventflow.audit.status import exit_code
     from eventflow.core.options import Options
-    from eventflow.runtime.drafting import draft
+    from eventflow.benchmarks.drafting import draft
     from eventflow.runtime.runs import new_run_folder
     from eventflow.ui.progress import Progress
     from eventflow.ui.text import printable
@@ -126,8 +126,8 @@ def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool
     import msgspec
 
     from eventflow.core.values import TableOptions
-    from eventflow.evaluation.checks import full_checks, trial_sandbox
-    from eventflow.evaluation.sources import open_task
+    from eventflow.tasks.checks import full_checks, trial_sandbox
+    from eventflow.tasks.sources import open_task
     from eventflow.ui.text import printable
 
     if not (interpreter := shutil.which(os.path.expanduser(python or sys.executable))):

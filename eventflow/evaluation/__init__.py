@@ -1,1 +1,1 @@
-"""Tasks, and the evaluators that say what a result is worth."""
+"""Module names that stored runs' own files call. They stay for good, and only forward."""

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from eventflow.agent.model.client import ModelClient
-from eventflow.agent.model.prices import context_window, known_price
-from eventflow.agent.model.values import Failure
-from eventflow.agent.team import load_team
-from eventflow.agent.tools import definitions
+from eventflow.models.client import ModelClient
+from eventflow.models.prices import context_window, known_price
+from eventflow.models.values import Failure
+from eventflow.researchers.model.team import load_team
+from eventflow.researchers.model.tools import definitions
 from eventflow.compute.commands import run_command
 from eventflow.compute.files import temporary_folder
 from eventflow.compute.gpu_trial import try_gpus

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from eventflow.agent.team import load_team
+from eventflow.researchers.model.team import load_team
 from eventflow.compute.files import remove
 from eventflow.compute.secrets import known_secrets, redact
 from eventflow.core import events as ev
@@ -27,9 +27,9 @@ from eventflow.core.options import DEFAULT_TIME_MS, Options
 from eventflow.core.refs import worker_named
 from eventflow.core.state import RunState
 from eventflow.core.units import format_duration
-from eventflow.evaluation.package import copy_start
+from eventflow.tasks.package import copy_start
 from eventflow.runtime.controller import Controller, Listener
-from eventflow.runtime.performer import Performer
+from eventflow.runtime.effects import Performer
 from eventflow.runtime.recovery import recover
 from eventflow.runtime.requests import Request, deliver
 from eventflow.runtime.setup import Equipment, anchored, drift, equip

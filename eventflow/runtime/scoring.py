@@ -8,8 +8,8 @@ from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
 from eventflow.core.state import Worker
 from eventflow.core.values import Evidence, Usage
-from eventflow.evaluation.evaluator import evaluate, rebuild
-from eventflow.evaluation.package import Task
+from eventflow.tasks.evaluator import evaluate, rebuild
+from eventflow.tasks.package import Task
 from eventflow.runtime.artifacts import store_artifact, throwaway
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.setup import Equipment

@@ -16,9 +16,9 @@ import msgspec
 from msgspec.structs import replace
 
 from eventflow import __version__
-from eventflow.agent.model.client import Endpoint, ModelClient
-from eventflow.agent.model.prices import context_window, known_price
-from eventflow.agent.team import BUILTIN_TEAMS, load_team, team_file
+from eventflow.models.client import Endpoint, ModelClient
+from eventflow.models.prices import context_window, known_price
+from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, team_file
 from eventflow.compute.gpu_trial import try_gpus
 from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.compute.interface import Sandbox
@@ -29,14 +29,14 @@ from eventflow.core.decide import POLICY_VERSION
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import BASELINE, Options, Team
 from eventflow.core.values import Environment, TaskInfo
-from eventflow.evaluation.fingerprints import Fingerprinter, combined, first_difference
-from eventflow.evaluation.package import Task
-from eventflow.evaluation.sources import builtin_tasks
+from eventflow.tasks.fingerprints import Fingerprinter, combined, first_difference
+from eventflow.tasks.package import Task
+from eventflow.tasks.sources import builtin_tasks
 from eventflow.runtime.tasks import checked_task
 from eventflow.store.folder import RunFolder
 
 if TYPE_CHECKING:
-    from eventflow.compute.cluster import Cluster
+    from eventflow.cluster.placement import Cluster
 
 WITHHELD = "[secret]"
 _SECRET_OPTION = re.compile("api.?key|token$|secret|password|authorization", re.IGNORECASE)
@@ -96,7 +96,7 @@ def equip(
         )
     cluster = None
     if options.ray and not idle:
-        from eventflow.compute.cluster import Cluster
+        from eventflow.cluster.placement import Cluster
 
         cluster = Cluster(options, sandbox)
         notices += cluster.notices

@@ -14,8 +14,8 @@ from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import format_size
 from eventflow.runtime.controller import Controller
-from eventflow.runtime.result import spare_folder
-from eventflow.runtime.sweep import droppable, live_trees
+from eventflow.runtime.result.folder import spare_folder
+from eventflow.store.gc import droppable, live_trees
 from eventflow.store.database import DiskFullError
 from eventflow.store.folder import RESERVE_BYTES, RunFolder
 

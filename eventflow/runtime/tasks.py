@@ -11,10 +11,10 @@ from eventflow.compute.files import remove
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
-from eventflow.evaluation.checks import quick_findings
-from eventflow.evaluation.fingerprints import Fingerprinter, first_difference, without_source
-from eventflow.evaluation.package import Task, load_package
-from eventflow.evaluation.sources import open_built_table, open_task
+from eventflow.tasks.checks import quick_findings
+from eventflow.tasks.fingerprints import Fingerprinter, first_difference, without_source
+from eventflow.tasks.package import Task, load_package
+from eventflow.tasks.sources import open_built_table, open_task
 from eventflow.store.database import disk_errors
 
 

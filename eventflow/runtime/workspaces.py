@@ -1,6 +1,6 @@
 """The effects that touch a worker's workspace: restores, snapshots, commands and the other tools."""
 
-from eventflow.agent.recall import Recall
+from eventflow.researchers.model.recall import Recall
 from eventflow.compute.interface import Launch, ToolError, Workspace
 from eventflow.compute.local import LocalWorkspace
 from eventflow.compute.threads import in_thread

@@ -19,7 +19,7 @@ from eventflow.core import events as ev
 from eventflow.core import units
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState
-from eventflow.runtime.summary import validation
+from eventflow.runtime.result.summary import validation
 from eventflow.store import trees
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History

@@ -11,7 +11,7 @@ from eventflow.core import events as ev
 from eventflow.core.budget import RAISE_TO_GO_ON
 from eventflow.core.state import Resources, RunState
 from eventflow.core.units import format_duration, format_score, format_size
-from eventflow.runtime.summary import validation
+from eventflow.runtime.result.summary import validation
 from eventflow.store.history import History
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from eventflow.agent import wording
-from eventflow.agent.team import copy_team
+from eventflow.researchers.model.team import copy_team
 from eventflow.audit import check as checking
 from eventflow.core import decide, estra
 from eventflow.core import events as ev
@@ -97,7 +97,7 @@ def test_a_decision_that_nothing_called_for_is_a_difference(tmp_path):
 def test_rewording_a_prompt_is_shown_apart_and_fails_only_when_strict(run, monkeypatch):
     assert "8 prompts match" in cli("replay", run, "--check", "--strict").stdout
     reworded = lambda name, **values: wording.render(name, **values) + "\nBe brief."  # noqa: E731
-    monkeypatch.setattr("eventflow.agent.prompts.render", reworded)
+    monkeypatch.setattr("eventflow.researchers.model.prompts.render", reworded)
     printed = cli("replay", run, "--check").stdout
     assert "8 of 8 prompts" in printed and "\n+Be brief." in printed
     cli("replay", run, "--check", "--strict", code=1)

@@ -103,7 +103,7 @@ def test_a_cluster_that_cannot_serve_is_refused_before_the_run_begins(cluster, t
 
 
 def test_a_remote_workspace_keeps_the_promises_of_a_local_one(cluster, disks, tmp_path, monkeypatch):
-    from eventflow.compute.cluster import Cluster
+    from eventflow.cluster.placement import Cluster
 
     store = BlobStore(Database.create(tmp_path / "blobs.db"), tmp_path / "packs")
     empty, sandbox = trees.empty_tree(store), Sandbox(mode=choose_mode("auto"), python=sys.executable)

@@ -4,7 +4,7 @@ from eventflow.core import events as ev
 from eventflow.core.actions import Bash
 from eventflow.core.budget import research_deadline_ms
 from eventflow.core.values import Usage
-from eventflow.runtime.summary import validation
+from eventflow.runtime.result.summary import validation
 from tests.given import Given, first
 
 HOUR_MS = 3_600_000

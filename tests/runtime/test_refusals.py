@@ -15,7 +15,7 @@ import pytest
 
 from eventflow.cli.main import main
 from tests.endpoint import Scripted, error
-from tests.evaluation.packages import write
+from tests.tasks.packages import write
 from tests.harness import answer, cli, research, spawn, state_of, toy_task, wait_for, with_model
 from tests.runtime.test_tables import model
 

@@ -8,7 +8,7 @@ import pytest
 
 from eventflow.compute.sandbox import choose_mode
 from tests.endpoint import Scripted, call, calls, text_of
-from tests.evaluation.packages import repository, write
+from tests.tasks.packages import repository, write
 from tests.harness import EVALUATOR, answer, cli, playing, research, toy_task, with_model
 
 SOLUTIONS = Path(__file__).parents[1] / "evaluation/solutions"

@@ -13,10 +13,10 @@ from click.testing import CliRunner
 from eventflow.cli.main import main
 from eventflow.core import events as ev
 from eventflow.core import final as final_steps
-from eventflow.evaluation.tables import final
+from eventflow.tables import final
 from tests.audit.tampering import contents
 from tests.endpoint import Scripted, call, calls, error, text_of
-from tests.evaluation.packages import write
+from tests.tasks.packages import write
 from tests.harness import cli, events_of, playing, research, state_of, with_model
 
 # Revenue is about ten times the price. `twist` runs only when all 100 labelled rows are there.

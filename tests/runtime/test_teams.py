@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from eventflow.agent.team import load_team
+from eventflow.researchers.model.team import load_team
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Policy
 from tests.endpoint import Scripted, call, calls, error, offered, text_of

@@ -2,7 +2,7 @@
 
 import itertools
 
-from eventflow.runtime.performer import Performer
+from eventflow.runtime.effects import Performer
 from eventflow.store.database import Database
 from eventflow.store.log import Log
 from tests.endpoint import Scripted, call

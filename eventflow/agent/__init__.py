@@ -1,1 +1,0 @@
-"""The researchers: model clients, tools, prompts, teams and the baseline."""

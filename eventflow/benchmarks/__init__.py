@@ -1,0 +1,1 @@
+"""A plug-in: suites of runs, and grading and drafting for MLE-bench."""

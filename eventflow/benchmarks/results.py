@@ -1,0 +1,156 @@
+"""What a suite found: a row for each run, a summary over seeds, and the files for `mlebench grade`."""
+
+import csv
+import dataclasses
+import io
+import json
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from eventflow.core.errors import EventflowError
+from eventflow.core.events import Setup
+from eventflow.core.units import headline
+from eventflow.tasks.fingerprints import first_difference
+from eventflow.tables.predicting import grade_run
+from eventflow.benchmarks.suite import Entry
+from eventflow.store.database import disk_errors
+
+MEDALS = ("gold", "silver", "bronze")
+
+
+@dataclasses.dataclass
+class Row:
+    task: str
+    seed: int
+    state: str = "pending"  # Or ended, paused, crashed or failed.
+    metric: str | None = None
+    score: float | None = None
+    scored_on: str | None = None  # "test", "holdout" or "search".
+    medal: str | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    run: str = ""
+    submission: str | None = None
+    problem: str | None = None
+
+
+def pending_row(entry: Entry) -> Row:
+    return Row(entry.task, entry.seed, run=str(entry.path))
+
+
+def read_row(entry: Entry, first: Entry, leaderboards: Path | None) -> Row:
+    """The row of a run whose controller has exited. `first` is the same task's run with the first seed."""
+    row, state = pending_row(entry), entry.state()
+    row.state, row.medal = "failed", "none" if entry.competition else None
+    if state is None:
+        row.problem = _last_words(entry)
+        return row
+    row.metric, row.cost, row.seconds = state.task.metric, state.resources.cost, state.clock_ms / 1000
+    if state.status == "paused" and state.pause:
+        # A resume that was refused leaves nothing in the log.
+        why = words if (words := _last_words(entry)).startswith("Error") else state.pause.detail
+        row.state, row.problem = "paused", headline(why or state.pause.reason, 300)
+    elif state.status != "ended":
+        row.state, row.problem = "crashed", _last_words(entry)
+    elif state.best is None:
+        row.problem = "Nothing passed the gate."
+    elif (other := first.state()) and (difference := _difference(other.setup, state.setup)):
+        row.problem = f"It cannot be compared with seed {first.seed}, as {difference}."
+    else:
+        row.state, row.submission = "ended", str(entry.path / "result" / state.task.artifact)
+        if entry.competition is None:
+            holdout = state.best.evidence.holdout
+            row.score, row.scored_on = (
+                (state.best.score, "search") if holdout is None else (holdout, "holdout")
+            )
+        try:
+            graded = grade_run(entry.path, leaderboards, entry.source)
+        except EventflowError as error:  # Most tasks that are no competition have no test answers.
+            row.problem = headline(str(error), 300) if entry.competition else None
+        else:
+            row.metric, row.score, row.scored_on = graded.metric, graded.score, graded.metric and "test"
+            row.medal, row.submission = graded.medal, graded.submission
+    return row
+
+
+def _difference(first: Setup, setup: Setup) -> str | None:
+    """Files may be edited between two starts of a suite, and a run may be resumed by hand."""
+    if setup.team != first.team:
+        return "the team has changed"
+    for name in ("model", "role_models", "time_ms", "max_cost", "max_total_tokens", "max_calls"):
+        if getattr(setup.options, name) != getattr(first.options, name):
+            return "the model or the budget has changed"
+    # Each seed splits a table in its own way.
+    recorded, found = (
+        {name: digest for name, digest in one.fingerprints.items() if "source" in name or not one.task.table}
+        for one in (first, setup)
+    )
+    return first_difference(recorded, found)
+
+
+def _last_words(entry: Entry) -> str:
+    with suppress(OSError), entry.output.open("rb") as file:
+        file.seek(max(entry.output.stat().st_size - 2000, 0))
+        if line := file.read().decode(errors="replace").strip().rpartition("\n")[2]:
+            return headline(line, 300)
+    return "Its process ended without a word."
+
+
+def _over_seeds(values: Sequence[float]) -> dict[str, Any]:
+    return {
+        "seeds": len(values),
+        "mean": statistics.fmean(values) if values else None,
+        "std_error": statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None,
+    }
+
+
+def summarize(rows: dict[Entry, Row]) -> dict[str, Any]:
+    """The any-medal rate is the share of competitions with a medal, taken seed by seed and then averaged."""
+    scores: dict[str, list[float]] = defaultdict(list)
+    won: dict[int, list[bool]] = defaultdict(list)
+    for entry, row in rows.items():
+        scores[entry.task] += [] if row.score is None else [row.score]
+        if entry.competition:
+            won[entry.seed].append(row.medal in MEDALS)
+    competing = [row for entry, row in rows.items() if entry.competition]
+    unknown = sum(row.state == "ended" and (row.medal is None or bool(row.problem)) for row in competing)
+    costs = [row.cost for row in rows.values() if row.seconds is not None]
+    return {
+        "runs": dict(Counter(row.state for row in rows.values())),
+        "any_medal": _over_seeds(list(map(statistics.fmean, won.values())))
+        if unknown < len(competing)
+        else None,
+        "medals": {medal: sum(row.medal == medal for row in competing) for medal in MEDALS},
+        "medal_unknown": unknown,
+        "tasks": {task: _over_seeds(values) for task, values in scores.items()},
+        "cost": None if None in costs else sum(filter(None, costs)),
+        "seconds": sum(row.seconds or 0 for row in rows.values()),
+    }
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+
+def write_standings(out: Path, rows: dict[Entry, Row]) -> None:
+    table = io.StringIO()
+    writer = csv.writer(table)
+    writer.writerow(field.name for field in dataclasses.fields(Row))
+    entries: dict[str, str] = defaultdict(str)
+    for entry, row in sorted(rows.items(), key=lambda pair: (pair[0].task, pair[0].seed)):
+        writer.writerow(map(_cell, dataclasses.astuple(row)))
+        if entry.competition:
+            # A run with no answer names a file that does not exist, so that mlebench counts it as no medal.
+            path = row.submission or str(entry.path / "no-submission.csv")
+            line = json.dumps({"competition_id": entry.competition, "submission_path": path})
+            entries[f"submissions-seed-{entry.seed}.jsonl"] += f"{line}\n"
+    files = {"results.csv": table.getvalue(), "summary.json": json.dumps(summarize(rows), indent=2) + "\n"}
+    with disk_errors(out):
+        for name, text in (files | entries).items():
+            (out / "suite.new").write_text(text, encoding="utf-8", errors="replace", newline="")
+            (out / "suite.new").replace(out / name)

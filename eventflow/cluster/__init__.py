@@ -1,0 +1,1 @@
+"""A plug-in: workspaces on the nodes of a Ray cluster."""

@@ -1,0 +1,207 @@
+"""One attempt at one model call. Whether, when and how to try again is for the caller to decide."""
+
+import asyncio
+import functools
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from eventflow.models import failures, listing, prices, replies, requests, transport
+from eventflow.models.services import LOOPBACK, service_of
+from eventflow.models.values import Endpoint, Failure, Json, RawCall, Reply, Turn, encode, text_in
+from eventflow.models.wires import WIRES
+from eventflow.core.errors import EventflowError
+from eventflow.core.values import Spend
+
+if TYPE_CHECKING:
+    import openai
+
+__all__ = ["Endpoint", "Failure", "ModelClient", "RawCall", "Reply"]
+
+CONNECT_S = 10
+BYTES_PER_TOKEN = 4
+LARGE_TOKENS = 4096  # The smallest window in common use.
+MAX_KEPT_CHARACTERS = 8000
+_BROKEN = "If this lasts, check the server and --base-url."
+_STALLED = "If the server is only slow, give --model-option stream=false, which waits longer."
+_SAID = re.compile(r'"(?:message|detail|error)": ?"((?:[^"\\]|\\.)+)')
+
+
+class ModelClient:
+    def __init__(self, endpoint: Endpoint, silence: transport.Silence | None = None) -> None:
+        self._place = _check(endpoint)
+        self.endpoint = endpoint
+        self.window_tokens: int | None = None  # From the server's list of models, once it has been asked for.
+        self._key = (endpoint.api_key or "").strip()
+        self._noticed: set[str | None] = {None}
+        self._silence = silence or transport.Silence()
+        self._listed = False
+
+    @functools.cached_property
+    def _client(self) -> "openai.AsyncOpenAI":
+        import openai
+
+        plain_local = service_of(self.endpoint) is LOOPBACK and self.endpoint.url.startswith("http:")
+        client = openai.AsyncOpenAI(
+            base_url=self.endpoint.url,
+            api_key=self._key or "no-key",
+            max_retries=0,
+            timeout=openai.Timeout(None, connect=CONNECT_S),
+            # A proxy named in the environment cannot reach this machine's loopback.
+            http_client=openai.DefaultAsyncHttpxClient(trust_env=not plain_local),
+        )
+        if not self._place.endswith("api.openai.com/v1"):
+            client.organization = client.project = None  # The environment's values are for OpenAI alone.
+        return client
+
+    async def complete(
+        self, messages: list[Json], tools: list[Json], *, quirks: Collection[str], timeout_s: float
+    ) -> Reply | Failure:
+        api = requests.api_of(self.endpoint, quirks)
+        request = requests.build(self.endpoint, messages, tools, quirks)
+        content = encode(request)
+        # A reply that is not streamed is silent until it is whole, so only `timeout_s` can limit it.
+        silence = self._silence if request.get("stream") else None
+        wire = WIRES[api]
+        headers = wire.headers(self._key or "no-key")
+        received = await transport.post(self._client, wire.PATH, headers, content, timeout_s, silence)
+
+        ids = requests.call_ids(messages)
+        sent_guess = len(content) // BYTES_PER_TOKEN
+        if self.endpoint.options.get("api"):
+            # An API that the user chose is not switched, as if the switch had been tried.
+            quirks = [*quirks, *(f"api:{name}" for name in WIRES)]
+
+        def classified(status: int, body: str) -> Failure:
+            last_call = ids[-1] if ids else ""
+            found = failures.classify(status, body, received.headers, request, quirks, last_call)
+            if status == 400 and found.message == failures.UNEXPLAINED and sent_guess > LARGE_TOKENS:
+                return failures.guess_overflow(found, sent_guess)
+            return found
+
+        if received.status is not None and received.status >= 300:
+            found = replace(classified(received.status, received.body), answered=True)
+            return self._worded(found, f"answered {received.status}{_gist(received.body)}")
+
+        turn = replies.read(received.body, api, set(ids))
+        written_guess = len(encode(turn.message)) // BYTES_PER_TOKEN
+        spend = prices.spend_of(self.endpoint, turn.usage, sent_guess, written_guess, turn.tier)
+        if turn.error:
+            text = encode({"error": turn.error}).decode()
+            code = re.search(r'"code":"?([45]\d\d)\b', text)
+            found = classified(int(code[1]) if code else failures.IN_BODY, text)
+            trouble = f"failed{_gist(text)}"
+        elif not turn.reason:
+            advice = _STALLED if received.stalled else _BROKEN
+            found = Failure(kind="transient", message=advice, body=received.body)
+            trouble = received.trouble or f"sent {'an unfinished reply' if turn.begun else 'no model reply'}"
+        elif turn.empty:
+            advice = failures.advice_for_empty(turn.reason, filtered=turn.finish == "filtered")
+            found = Failure(kind="empty", message=advice, body=received.body)
+            trouble = f"sent an empty reply (finish reason{_gist(turn.reason)})"
+        else:
+            return self._reply(turn, spend, messages)
+        billed = turn.begun or turn.usage or found.kind == "empty"
+        found = replace(found, spend=spend if billed else None, answered=received.status is not None)
+        return self._worded(found, trouble)
+
+    async def listed_window(self) -> int | None:
+        """The window in the server's list of models. It is asked for once, and only if it is not known."""
+        if self._listed:
+            return self.window_tokens
+        if service_of(self.endpoint).may_list_window and not prices.context_window(self.endpoint):
+            self.window_tokens = await listing.window(self._client, self.endpoint)
+        self._listed = True
+        return self.window_tokens
+
+    async def unreachable(self) -> str | None:
+        """Why no connection can be made. Any answer will do, as many servers keep no list of models."""
+        import httpx2
+        import openai
+
+        try:
+            async with asyncio.timeout(CONNECT_S + 1):
+                await self._client.get("/models", cast_to=httpx2.Response)
+        except (openai.OpenAIError, httpx2.HTTPError, TimeoutError) as error:
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+                return (
+                    f"Cannot connect to {self._place} ({str(error.__cause__) or 'timed out'}). "
+                    "Start the server, or check --base-url and the network."
+                )
+            return None
+        await self.listed_window()
+        return None
+
+    def estimate(self, input_tokens: int) -> Spend:
+        """What a call probably cost, if its reply was never seen."""
+        return prices.spend_of(self.endpoint, {}, input_tokens, 0)
+
+    async def close(self) -> None:
+        if client := self.__dict__.pop("_client", None):
+            await client.close()
+
+    def _reply(self, turn: Turn, spend: Spend, messages: list[Json]) -> Reply:
+        notice = service_of(self.endpoint).notice
+        expected = sum(len(text_in(message.get("content"))) for message in messages) // BYTES_PER_TOKEN
+        if expected > max(LARGE_TOKENS, 2 * spend.input_tokens):
+            notice = (
+                "The server counted far fewer prompt tokens than were sent, so it may be dropping messages. "
+                "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then give the same number to --context."
+            )
+        notice = None if notice in self._noticed else notice
+        self._noticed.add(notice)
+        return Reply(
+            message=turn.message,
+            text=turn.text,
+            calls=[
+                RawCall(call["id"], call["function"]["name"], call["function"].get("arguments"))
+                for call in turn.message.get("tool_calls", ())
+            ],
+            finish=turn.finish,
+            spend=spend,
+            usage=turn.usage,
+            notice=notice,
+        )
+
+    def _worded(self, found: Failure, trouble: str) -> Failure:
+        message = f"{self.endpoint.model} at {self._place} {trouble}. {found.message}"
+        body = found.body
+        if len(self._key) > 3:
+            message = message.replace(self._key, "[key]")
+            body = body.replace(self._key, "[key]")
+        if len(body) > MAX_KEPT_CHARACTERS:
+            body = f"{body[: MAX_KEPT_CHARACTERS // 2]}\n[...]\n{body[-MAX_KEPT_CHARACTERS // 2 :]}"
+        return replace(found, message=message, body=body)
+
+
+def _gist(body: str) -> str:
+    """The service's own words, on one line. They are cut between words, so never inside a key."""
+    said = _SAID.search(body)
+    text = re.sub(r"\\[nrt]|<[^<>]*>", " ", (said[1] if said else body)[:2000]).replace('\\"', '"')
+    line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    line = line if len(line) <= 240 else line[:240].rpartition(" ")[0]
+    return f": {line.rstrip('.')}" if line else ""
+
+
+def _check(endpoint: Endpoint) -> str:
+    """Refuse settings that no request could be made with. Returns the address, less any password."""
+    try:
+        url = urlsplit(endpoint.url)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[^!-~]", endpoint.url):
+        raise EventflowError("--base-url is not a web address. Give one such as http://localhost:11434/v1.")
+    if re.search(r"[^ -~]", (endpoint.api_key or "").strip()):
+        raise EventflowError("OPENAI_API_KEY holds a character that no key has. Copy the key again.")
+    if endpoint.options.get("api") not in (None, *WIRES):
+        names = " or ".join(f'"{name}"' for name in WIRES)
+        raise EventflowError(f"--model-option api must be {names}.")
+    if not isinstance(endpoint.options.get("stream", True), bool):
+        raise EventflowError("--model-option stream must be true or false.")
+    if own := sorted(endpoint.options.keys() & {"model", "messages", "input", "tools"}):
+        raise EventflowError(f"--model-option cannot set {own[0]}, which eventflow fills in. Leave it out.")
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"

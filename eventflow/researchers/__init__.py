@@ -1,0 +1,1 @@
+"""Researchers: the protocol, the floor, and the language model with its prompts and teams."""

@@ -1,0 +1,216 @@
+"""Prompts, as a function of the log and today's templates.
+
+Between two folds a conversation is only appended to, so that services can cache its prefix.
+"""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from eventflow.researchers.model.tools import definitions
+from eventflow.researchers.model.rendering import digest, notebook, phrase, render, tell, workspace_map
+from eventflow.core import events as ev
+from eventflow.core.budget import standing
+from eventflow.core.state import Branch, RunState, Step, Summary, Worker
+from eventflow.core.units import clip
+from eventflow.store.history import History
+
+_NOTABLE_PACKAGES = (
+    "numpy", "scipy", "pandas", "polars", "scikit-learn", "lightgbm", "xgboost", "catboost", "torch",
+    "torchvision", "timm", "transformers", "jax", "tensorflow", "numba", "pillow", "matplotlib",
+)  # fmt: skip
+_CONTENT_OVERHEAD_CHARS = 120
+
+
+class Message(NamedTuple):
+    body: dict[str, Any]
+    encoded: bytes
+    chars: int
+
+
+class Prompt(NamedTuple):
+    messages: list[Message]
+    tools: tuple[str, ...]
+    fixed_chars: int
+    chars: int
+
+
+class _Conversation(NamedTuple):
+    briefed_seq: int
+    opening: list[Message]
+    steps: dict[int, list[Message]]
+
+
+def _message(body: dict[str, Any]) -> Message:
+    encoded = msgspec.json.encode(body)
+    return Message(body, encoded, len(encoded.decode()))
+
+
+def _said(role: str, content: str) -> Message:
+    return _message({"role": role, "content": content})
+
+
+def _chars(messages: list[Message]) -> int:
+    return sum(message.chars for message in messages)
+
+
+class Prompter:
+    """Builds the prompt of a worker's open turn. `role_prompts` holds the text of each role."""
+
+    def __init__(self, history: History, role_prompts: dict[str, str]) -> None:
+        self._history, self._role_prompts = history, role_prompts
+        self._conversations: dict[tuple[str, int], _Conversation] = {}
+
+    def build(self, state: RunState, worker: Worker) -> Prompt:
+        """A prompt over the turn's limit is built again tersely. If it still is, the core must fold."""
+        assert worker.turn is not None
+        build = self._acting if worker.turn.purpose == "act" else self._reflecting
+        prompt = build(state, worker, worker.turn, terse=False)
+        return (
+            prompt
+            if prompt.chars <= worker.turn.limit_chars
+            else build(state, worker, worker.turn, terse=True)
+        )
+
+    def fold_by_rule(self, worker: Worker, fold: ev.Fold) -> str:
+        return self._records(worker, fold, fold.limit_chars)
+
+    def _acting(self, state: RunState, worker: Worker, turn: ev.TurnRequested, *, terse: bool) -> Prompt:
+        thread, key = worker.thread, (worker.name, len(worker.threads))
+        tools = state.setup.team.roles[turn.role].tools
+        talk = self._conversations.get(key)
+        if terse or talk is None or talk.briefed_seq != thread.briefed_seq:
+            opening = [
+                self._system(state, worker, turn),
+                _said("user", self._briefing(state, worker, turn, terse)),
+            ]
+            talk = self._conversations[key] = _Conversation(thread.briefed_seq, opening, {})
+        tool_chars = len(msgspec.json.encode(definitions(tools)))
+        room = turn.limit_chars - tool_chars - _chars(talk.opening)
+        messages = list(talk.opening)
+        for step in thread.steps:
+            if step.seqs[0] not in talk.steps:
+                talk.steps[step.seqs[0]] = self._step(step, max(room // (4 if terse else 2), 400))
+            messages += talk.steps[step.seqs[0]]
+        fixed_chars = tool_chars + _chars(talk.opening) - sum(summary.chars for summary in thread.summaries)
+        return Prompt(messages, tools, fixed_chars, tool_chars + _chars(messages))
+
+    def _reflecting(self, state: RunState, worker: Worker, turn: ev.TurnRequested, *, terse: bool) -> Prompt:
+        """A fold or an anchor question. Steps come as plain text, as their tools are not on offer."""
+        tools = () if turn.fold else ("choose_anchor",)
+        system, briefing = self._system(state, worker, turn), self._briefing(state, worker, turn, terse)
+        fixed_chars = (
+            len(msgspec.json.encode(definitions(tools))) + system.chars + _said("user", briefing).chars
+        )
+        # Half is left over, because escaping can lengthen a text.
+        room = max(turn.limit_chars - fixed_chars - _CONTENT_OVERHEAD_CHARS, 0) // (8 if terse else 2)
+        if turn.fold:
+            records = f"# Records to summarize\n{self._records(worker, turn.fold, room)}"
+        else:
+            records = self._findings(worker, min(room, 12_000))
+        question = _said("user", f"{briefing}\n\n{records}")
+        chars = fixed_chars + question.chars - _said("user", briefing).chars
+        return Prompt([system, question], tools, fixed_chars, chars)
+
+    def _findings(self, worker: Worker, limit_chars: int) -> str:
+        """The notebook, and the last steps of the branch that has ended. The briefing has its lesson."""
+        latest: list[list[int]] = []
+        for step in worker.thread.steps[-6:]:
+            event = self._history.event(step.seqs[0])
+            if isinstance(event, ev.BranchOpened):
+                latest.clear()
+            elif [call.action.tool for call in getattr(event, "calls", ())] != ["finish"]:
+                latest.append(step.seqs)
+        parts = {
+            "Notebook": notebook(self._history, worker.tree, limit_chars // 2),
+            "Latest steps": digest(self._history, latest, limit_chars // 2),
+        }
+        return "\n\n".join(f"# {title}\n{text}" for title, text in parts.items() if text)
+
+    def _records(self, worker: Worker, fold: ev.Fold, limit_chars: int) -> str:
+        thread = worker.thread
+        if fold.steps:
+            return digest(self._history, [step.seqs for step in thread.steps[: fold.steps]], limit_chars)
+        merged = self._summaries(thread.summaries[: fold.summaries])
+        return clip("\n".join(clip(text, limit_chars // len(merged)) for _, text in merged), limit_chars)
+
+    def _summaries(self, summaries: list[Summary]) -> list[tuple[Summary, str]]:
+        events = [(summary, self._history.event(summary.seq)) for summary in summaries]
+        return [(summary, event.text) for summary, event in events if isinstance(event, ev.MemoryFolded)]
+
+    def _step(self, step: Step, limit_chars: int) -> list[Message]:
+        history, (first, *answers) = self._history, step.seqs
+        reply = history.event(first)
+        if not isinstance(reply, ev.ModelReplied):
+            text = tell(history, first)
+            return [_said("user", text if isinstance(reply, ev.Steered) else clip(text, limit_chars))]
+        messages = [_message(msgspec.json.decode(history.blobs.get(reply.message)))]
+        for seq in answers:
+            answer = history.event(seq)
+            assert isinstance(answer, ev.ToolAnswered)
+            text = clip(tell(history, seq), max(limit_chars // len(answers), 200))
+            if seq == answers[-1]:
+                text += "\n" + phrase("standing_line", answer.standing)
+            messages.append(_message({"role": "tool", "tool_call_id": answer.call_id, "content": text}))
+        return messages if answers else [*messages, _said("user", tell(history, first))]
+
+    def _system(self, state: RunState, worker: Worker, turn: ev.TurnRequested) -> Message:
+        setup, team = state.setup, state.setup.team
+        role, packages = team.roles[turn.role], setup.environment.packages
+        others = {name: other for name, other in team.roles.items() if name != turn.role}
+        text = render(
+            "system.md",
+            task=state.task,
+            purpose=turn.purpose,
+            fold=turn.fold,
+            prompt=self._role_prompts[turn.role],
+            role=role,
+            specialists=others if "delegate" in role.tools else {},
+            pool=state.pool(worker.name),
+            workers=1 if worker.slot else state.options.workers,
+            memory_bytes=state.options.memory_bytes or setup.environment.memory_bytes,
+            environment=setup.environment,
+            network=state.options.network,
+            mounts=state.options.mounts,
+            time_ms=state.options.time_ms,
+            command_timeout_ms=state.policy.command_timeout_ms,
+            packages=[f"{name} {packages[name]}" for name in _NOTABLE_PACKAGES if name in packages],
+        )
+        return _said("system", text)
+
+    def _briefing(self, state: RunState, worker: Worker, turn: ev.TurnRequested, squeezed: bool) -> str:
+        terse = squeezed or turn.purpose == "fold"
+        # The lists shrink with the window, so that they never crowd out the steps.
+        count = 1 if terse else min(max(turn.limit_chars // 16_000, 2), 8 if turn.purpose == "anchor" else 5)
+        others = _notable_branches(state, worker, count)
+        return render(
+            "briefing.md",
+            state=state,
+            tools=state.setup.team.roles[turn.role].tools if turn.purpose == "act" else (),
+            steering=state.steering,
+            squeezed=squeezed,
+            data=[name for name in state.setup.fingerprints if name.startswith("data/")],
+            standing=standing(state),
+            best=state.best,
+            floor=state.floor,
+            others=others,
+            unlisted=len(state.branches) - 1 - len(others),
+            branch=state.branch(worker),
+            lineage=state.lineage(worker.stage)[-2 * count :],
+            brief=60 if terse else 240,
+            files=None if turn.fold else workspace_map(self._history, worker.tree, 8 * count),
+            jobs=state.commands_of(worker),
+            summaries=[] if turn.fold else self._summaries(worker.thread.summaries),
+            assignment=worker.thread.assignment,
+        )
+
+
+def _notable_branches(state: RunState, worker: Worker, count: int) -> list[Branch]:
+    """The best and the latest, and always the one that this worker has just left."""
+    others = [branch for branch in state.branches if branch.opened.branch != worker.branch]
+    heads = state.ranked([stage for branch in others if (stage := state.stage(branch.best))])
+    own = [branch for branch in others if branch.opened.worker == worker.name]
+    numbers = {stage.branch for stage in heads[:count]} | {
+        one.opened.branch for one in others[-count:] + own[-1:]
+    }
+    return [state.branches[number - 1] for number in sorted(numbers)]

@@ -1,0 +1,136 @@
+"""The effects behind a table's final answer. None of what they see ever reaches a researcher."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from eventflow.compute.commands import run_command
+from eventflow.compute.files import remove
+from eventflow.compute.interface import Launch, Sandbox
+from eventflow.compute.threads import in_thread
+from eventflow.core import events as ev
+from eventflow.core.errors import EventflowError
+from eventflow.core.state import Candidate
+from eventflow.core.units import clip
+from eventflow.core.values import Usage
+from eventflow.runtime.artifacts import throwaway, write_artifact
+from eventflow.runtime.controller import Controller
+from eventflow.runtime.setup import Equipment
+from eventflow.store.blobs import BlobStore
+from eventflow.store.database import DiskFullError
+from eventflow.store.restore import write_tree
+
+if TYPE_CHECKING:
+    from eventflow.tables.final import TablePackage
+
+
+async def run_member(
+    blobs: BlobStore, member: Candidate, launch: Launch, sandbox: Sandbox, temp: Path
+) -> tuple[Path, str | None, Usage]:
+    """Run a member's code on the sandbox's data. Gives its output, or else why there is none."""
+    output = temp / "work" / "submission.csv"
+    await in_thread(write_tree, blobs, member.tree, output.parent)
+    remove(output)
+    done = await run_command(output.parent, launch, replace(sandbox, network=False), temp / "scratch")
+    # A link could lead to a file that the sandbox hides.
+    if done.exit_code == 0 and output.is_file() and not output.is_symlink():
+        return output, None, done.usage
+    ending = done.outcome.replace("_", " ") if done.exit_code is None else f"exit code {done.exit_code}"
+    return output, f"it gave no {output.name} ({ending}): {clip(done.output, 600)}", done.usage
+
+
+class Finishing:
+    def __init__(self, controller: Controller, equipment: Equipment) -> None:
+        self._controller, self._equipment = controller, equipment
+        self._state, self._blobs = controller.state, controller.history.blobs
+
+    @cached_property
+    def _table(self) -> "TablePackage":
+        from eventflow.tables.final import TablePackage
+
+        return TablePackage(self._equipment.task.root)
+
+    async def step(self) -> None:
+        """Carry out the step under way. One that fails is recorded with its problem."""
+        request = self._state.final.request
+        async with throwaway(self._controller.folder.cache / "temp") as temp:
+            try:
+                if change := await in_thread(self._equipment.task_change):
+                    raise EventflowError(f"the task changed: {change}")
+                if isinstance(request, ev.RerunRequested):
+                    result = await self._rerun(request, temp)
+                else:
+                    result = await in_thread(
+                        self._blend if isinstance(request, ev.BlendRequested) else self._mix, temp
+                    )
+            except DiskFullError:
+                raise
+            except EventflowError as error:
+                if isinstance(request, ev.RerunRequested):
+                    result = ev.RerunFinished(evaluation_seq=request.evaluation_seq, problem=str(error))
+                else:
+                    result = (ev.Blended if isinstance(request, ev.BlendRequested) else ev.Mixed)(
+                        problem=str(error)
+                    )
+        self._controller.record(result)
+
+    def _blend(self, temp: Path) -> ev.Event:
+        candidates = [one for one in self._state.candidates if self._is_whole(one)]
+        paths = self._write([one.artifact for one in candidates], temp)
+        blend = self._table.blend(paths)
+        chosen = [index for index, weight in enumerate(blend.weights) if weight > 0]
+        members = [
+            ev.Member(evaluation_seq=candidates[i].evaluation_seq, weight=blend.weights[i]) for i in chosen
+        ]
+        artifact = self._average([paths[i] for i in chosen], [member.weight for member in members], temp)
+        return ev.Blended(members=tuple(members), artifact=artifact, score=blend.score)
+
+    def _is_whole(self, candidate: Candidate) -> bool:
+        """A sweep keeps only the best candidates."""
+        return not self._controller.history.lacking(candidate.tree)
+
+    async def _rerun(self, request: ev.RerunRequested, temp: Path) -> ev.Event:
+        state = self._state
+        member = next(one for one in state.candidates if one.evaluation_seq == request.evaluation_seq)
+        lease = state.claims[state.final.request_seq].lease
+        assert lease is not None and member.command is not None
+        await in_thread(self._table.full_data, temp / "data")
+        launch = Launch(
+            id=state.final.request_seq,
+            command=member.command,
+            timeout_ms=request.timeout_ms,
+            cpus=lease.cpus,
+            gpus=lease.gpus,
+            memory_bytes=state.options.memory_bytes,
+        )
+        sandbox = replace(self._equipment.sandbox, data=str(temp / "data"))
+        output, problem, usage = await run_member(self._blobs, member, launch, sandbox, temp)
+        if problem is None:
+            before = await in_thread(write_artifact, self._blobs, member.artifact, temp / "before.csv")
+            problem = await in_thread(self._table.disagreement, before, output)
+        artifact = None if problem else await in_thread(self._store, output)
+        return ev.RerunFinished(
+            evaluation_seq=request.evaluation_seq, artifact=artifact, problem=problem, usage=usage
+        )
+
+    def _mix(self, temp: Path) -> ev.Event:
+        answer, reruns = self._state.answer, self._state.final.reruns
+        assert answer is not None
+        paths = self._write(
+            [reruns.get(one.evaluation_seq) or one.artifact for one, _ in answer.members], temp
+        )
+        return ev.Mixed(artifact=self._average(paths, [weight for _, weight in answer.members], temp))
+
+    def _write(self, artifacts: Sequence[str], temp: Path) -> list[Path]:
+        return [write_artifact(self._blobs, blob, temp / f"{n}.csv") for n, blob in enumerate(artifacts)]
+
+    def _average(self, paths: Sequence[Path], weights: Sequence[float], temp: Path) -> str:
+        self._table.mix(paths, weights, temp / "mixed.csv")
+        return self._store(temp / "mixed.csv")
+
+    def _store(self, path: Path) -> str:
+        with path.open("rb") as file:
+            return self._blobs.put_stream(iter(lambda: file.read(1 << 20), b""))

@@ -1,0 +1,178 @@
+"""The `result/` folder, which is replaced in one step whenever the answer changes."""
+
+import ctypes
+import os
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from eventflow.compute.files import remove
+from eventflow.core import events as ev
+from eventflow.core.state import Answer, Candidate
+from eventflow.tasks.package import Task
+from eventflow.runtime.artifacts import write_artifact
+from eventflow.runtime.result.mirror import Mirror
+from eventflow.store import trees
+from eventflow.store.database import disk_errors
+from eventflow.store.files import CancelledError
+from eventflow.store.folder import RunFolder
+from eventflow.store.history import History
+
+MAX_CODE_BYTES = 16 << 20  # Checkpoints and installed packages would make each new best slow to write.
+_MANY_ENTRIES = 1_000  # A smaller folder is written anew faster than a spare copy is worth keeping.
+_CODE_MISSING = """
+The code is missing from this folder, as the run's time ran out while it was being copied.
+`eventflow resume`, with no larger budget, writes it.
+"""
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def member_name(member: Candidate) -> str:
+    return f"stage-{member.stage}" if member.stage else f"event-{member.evaluation_seq}"
+
+
+def spare_folder(folder: RunFolder) -> Path:
+    return folder.cache / "spare"
+
+
+class _Part(NamedTuple):
+    """A folder of the result that comes from a stored tree."""
+
+    tree: str
+    max_bytes: int | None = MAX_CODE_BYTES
+
+
+class ResultFolder:
+    """Parts with many files exist twice: in `result/`, and as a spare in the cache.
+
+    A new answer is written over the spare, which costs only what differs, and the two then change places.
+    The methods block, and are called one at a time.
+    """
+
+    def __init__(self, history: History, task: Task) -> None:
+        assert history.folder is not None
+        self._history = history
+        self._blobs = history.blobs
+        self._task = task
+        self._home = history.folder.result
+        self._draft = history.folder.cache.resolve() / "result"
+        self._spare = spare_folder(history.folder)
+        self._spare_mirrors: dict[str, Mirror] = defaultdict(lambda: Mirror(self._blobs))
+        self._shown: dict[str, tuple[Path, Mirror]] = {}  # By part: its place in the draft, and its mirror.
+
+    def prepare(self, answer: Answer, cancelled: threading.Event) -> bool:
+        """Write the parts of an answer. False if its code was cancelled; the artifact never is."""
+        try:
+            for name, part in self._parts(answer).items():
+                self._update(name, part, None if name == "artifact" else cancelled)
+        except CancelledError:
+            return False
+        return True
+
+    def prepare_spare(self, answer: Answer, cancelled: threading.Event) -> None:
+        """Make the spares that are lacking, so that the next answer need not wait for them."""
+        with suppress(CancelledError):
+            for name, part in self._parts(answer).items():
+                if self._is_large(part) and not (self._spare / name).exists():
+                    self._update(name, part, cancelled)
+
+    def publish(self, answer: Answer, summary: str, with_code: bool) -> None:
+        """Put the answer that was prepared last in place."""
+        parts = self._parts(answer)
+        with disk_errors(self._home):
+            remove(self._draft)
+            self._draft.mkdir(parents=True)
+            try:
+                placed = self._assemble(answer, parts, with_code)
+                text = summary if with_code else summary + _CODE_MISSING
+                _free(self._draft / "summary.md").write_text(text, encoding="utf-8")
+                _swap(self._draft, self._home)
+                replaced = self._shown
+                self._shown = {name: (path, self._spare_mirrors.pop(name)) for name, path in placed.items()}
+                for name, (path, mirror) in replaced.items():
+                    if name in placed and self._is_large(parts[name]):
+                        self._keep_as_spare(name, path, mirror)
+            finally:
+                remove(self._draft)
+            with suppress(OSError):
+                self._spare.rmdir()  # Only if it is empty.
+
+    def _parts(self, answer: Answer) -> dict[str, _Part]:
+        parts = {}
+        evaluated = self._history.event(answer.members[0][0].evaluation_seq)
+        assert isinstance(evaluated, ev.Evaluated)
+        if evaluated.artifact_kind == "dir":
+            parts["artifact"] = _Part(answer.artifact, max_bytes=None)
+        for index, (member, _) in enumerate(answer.members):
+            parts[f"code-{index}"] = _Part(member.tree)
+        return parts
+
+    def _is_large(self, part: _Part) -> bool:
+        return trees.measure(self._blobs, part.tree).entries >= _MANY_ENTRIES
+
+    def _update(self, name: str, part: _Part, cancelled: threading.Event | None) -> None:
+        with disk_errors(self._home):
+            self._spare_mirrors[name].update(self._spare / name, part.tree, part.max_bytes, cancelled)
+
+    def _assemble(self, answer: Answer, parts: dict[str, _Part], with_code: bool) -> dict[str, Path]:
+        """Fill the draft, and return where each part went."""
+        artifact = self._draft / self._task.info.artifact
+        placed = {}
+
+        def place(name: str, path: Path) -> None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            placed[name] = (self._spare / name).rename(path)
+
+        if self._task.info.table:
+            if with_code:
+                for index, (member, _) in enumerate(answer.members):
+                    place(f"code-{index}", self._draft / "code" / member_name(member))
+            self._write_table(answer)
+            return placed
+        if "artifact" in parts:
+            place("artifact", artifact)
+        else:
+            write_artifact(self._blobs, answer.artifact, artifact)
+        if with_code:
+            place("code-0", _free(self._draft / "code"))
+        return placed
+
+    def _write_table(self, answer: Answer) -> None:
+        from eventflow.tables.final import TablePackage
+
+        table = TablePackage(self._task.root)
+        raw = write_artifact(self._blobs, answer.artifact, self._draft / "keyed.csv")
+        table.deliver(raw, self._draft / self._task.info.artifact)
+        raw.unlink()
+        recipes = [(member_name(one), one.command or "false", weight) for one, weight in answer.members]
+        refitted = [member_name(one) for one, _ in answer.members if one.evaluation_seq in answer.refitted]
+        table.write_rebuild(self._draft, recipes, refitted, self._home)
+
+    def _keep_as_spare(self, name: str, path: Path, mirror: Mirror) -> None:
+        """The user may have deleted the part, or put a link to files of their own on the way to it."""
+        if os.path.realpath(path) == str(path):
+            with suppress(OSError):
+                path.rename(self._spare / name)
+                self._spare_mirrors[name] = mirror
+
+
+def _free(path: Path) -> Path:
+    """The artifact keeps its name, even if that is one of ours."""
+    return path.with_name(f"eventflow-{path.name}") if path.exists() else path
+
+
+def _swap(draft: Path, result: Path) -> None:
+    """Afterwards `draft` holds the old result, if there was one."""
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    if exchange and exchange(_AT_FDCWD, bytes(draft), _AT_FDCWD, bytes(result), _RENAME_EXCHANGE) == 0:
+        return
+    # There is no result yet, or the file system cannot exchange two folders.
+    old = draft.with_name("result.old")
+    remove(old)
+    if os.path.lexists(result):
+        result.rename(old)
+    draft.rename(result)
+    if os.path.lexists(old):
+        old.rename(draft)

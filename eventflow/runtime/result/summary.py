@@ -1,0 +1,78 @@
+"""What a run's result means, in words."""
+
+from eventflow.core.state import RunState, Skipped
+from eventflow.core.units import format_error, format_score, format_size, headline
+from eventflow.runtime.result.folder import MAX_CODE_BYTES, member_name
+
+
+def validation(state: RunState) -> list[str]:
+    """What the scores mean, in sentences that the terminal, the summary and the report share."""
+    best, floor, answer, metric = state.best, state.floor, state.answer, state.task.metric
+    if best is None or answer is None:
+        return ["No result passed the gate, so there is no stage."]
+    evidence, better = best.evidence, "lower" if state.task.direction == "minimize" else "higher"
+    error = f" ± {format_error(evidence.std_error)}" if evidence.std_error else ""
+    lines = [f"Best: stage {best.number}, {metric} {format_score(best.score)}{error} ({better} is better)."]
+    if evidence.holdout is not None:
+        use = (
+            "The run went on after a blend had used those rows, so it is no longer independent."
+            if state.holdout_used
+            else "This is the figure to report."
+        )
+        lines.append(
+            f"On holdout rows that no researcher saw, it scores {format_score(evidence.holdout)}. {use}"
+        )
+        # The difference of two such scores has a standard error about 1.4 times as large.
+        if evidence.std_error and abs(evidence.holdout - best.score) > 3 * evidence.std_error:
+            lines.append(
+                "Search and holdout are further apart than chance explains, so treat both with care."
+            )
+    if floor and state.options.has_model:
+        beaten = "Nothing beat the floor" if floor.number == best.number else "It beats the floor"
+        lines.append(f"{beaten}: {format_score(floor.score)}, set by stage {floor.number} without a model.")
+    if answer.pooled_score is not None:
+        count = len(answer.members)
+        refitted = f", {len(answer.refitted)} of them" if 0 < len(answer.refitted) < count else ","
+        refitted = f"{refitted} trained again on all rows" if answer.refitted else ""
+        lines.append(
+            f"The final answer {f'blends {count} results' if count > 1 else 'is a single result'}{refitted}. "
+            f"Its own score, {format_score(answer.pooled_score)}, is optimistic, as those rows chose it."
+        )
+    return [*lines, *map(_skipped, answer.skipped)]
+
+
+def _skipped(skipped: Skipped) -> str:
+    why = headline(skipped.problem or "the time ran out", 300).rstrip(".")
+    if skipped.member:
+        return f"Skipped: training {member_name(skipped.member)} again on all rows, as {why}."
+    if skipped.step == "blend":
+        return f"Skipped: the blend, as {why}. The answer is the best stage alone."
+    return f"Skipped: mixing the results that were trained on all rows, as {why}."
+
+
+def summarize(state: RunState) -> str:
+    """The text of result/summary.md."""
+    assert state.answer is not None
+    lines = [
+        f"# {state.task.name}",
+        "",
+        *validation(state),
+        "",
+        "| from | weight | score | command |",
+        "|---|---|---|---|",
+    ]
+    for member, weight in state.answer.members:
+        command = " ".join((member.command or "not given").split()).replace("|", "\\|").replace("`", "'")
+        lines.append(f"| {member_name(member)} | {weight:.2f} | {format_score(member.score)} | `{command}` |")
+    lines += [
+        "",
+        f"`code/` holds the code that made it, without files over {format_size(MAX_CODE_BYTES)}.",
+        "`eventflow replay RUN --to stage:N --into DIR` writes a stage's whole workspace.",
+    ]
+    if state.task.table:
+        lines.append("`python rebuild.py` makes the predictions again, without eventflow.")
+        if not state.task.has_test_rows:
+            lines.append(
+                "With no test file, they are for the kept-back rows; `eventflow predict` takes new ones."
+            )
+    return "\n".join([*lines, ""])

@@ -1,0 +1,266 @@
+"""The file operations behind a table run's final answer: blend, rerun, deliver, predict and rebuild."""
+
+import json
+import os
+import shutil
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from eventflow.core.budget import BLEND_MEMBERS
+from eventflow.core.errors import EventflowError
+from eventflow.tasks.listing import walk
+from eventflow.tables import assets, submission
+from eventflow.tables.build import with_even_dates
+from eventflow.tables.cleaning import Cleaner, clean_like
+from eventflow.tables.forms import own_form, write_sample
+from eventflow.tables.metrics import METRICS
+from eventflow.tables.reading import Table, listing, read_table
+from eventflow.tables.scoring import Answers
+from eventflow.tables.submission import Array, Form, InvalidSubmission, asset_path, link
+
+BLEND_ROUNDS = 20
+SHORTLIST = 50
+# A rerun may move predictions by this share of their spread. Shuffled ones move by 1.4, constant ones by 1.
+MAX_MOVE = 0.75
+MAX_CHANGED_TEXTS = 0.2
+MAX_KEPT_DATA_BYTES = 100 * 2**20
+MAX_KEPT_DATA_FILES = 5000
+
+
+@dataclass(frozen=True)
+class Blend:
+    weights: list[float]  # One for each candidate. They sum to 1.
+    score: float  # On the rows that chose the weights, so it is optimistic.
+
+
+@dataclass(frozen=True)
+class NewRows:
+    form: Form
+    ids: pd.DataFrame
+    notices: list[str]
+
+    def fault(self, artifact: Path) -> str | None:
+        try:
+            submission.read_predictions(artifact, self.form)
+        except InvalidSubmission as error:
+            return f"its output is invalid: {error}"
+        return None
+
+    def deliver(self, weights: dict[Path, float], out: Path) -> None:
+        rows = [[str(key), *ids] for key, ids in enumerate(self.ids.to_numpy().tolist(), 1)]
+        mixed = submission.average(list(weights), list(weights.values()), self.form)
+        submission.deliver(mixed, self.form, rows, out)
+
+
+class TablePackage:
+    """A package that `build_package` wrote. Nothing here changes it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._data, self._private = folder / "data", folder / "private"
+        self._answers = Answers(self._private)
+        self._form = self._answers.form
+        self._inputs = json.loads((self._private / "inputs.json").read_bytes())
+
+    def blend(self, candidates: Sequence[Path]) -> Blend:
+        """Greedy selection with replacement, on the search and holdout rows pooled."""
+        sign = 1 if METRICS[self._form.metric].direction == "minimize" else -1
+        shortlist: list[tuple[float, int, Array]] = []
+        for place, path in enumerate(candidates):
+            kept_back = _read(path, self._form)[self._answers.places]
+            shortlist.append((sign * self._answers.score(kept_back), place, kept_back))
+            shortlist = sorted(shortlist, key=lambda entry: entry[:2])[:SHORTLIST]
+        best_loss, first, total = shortlist[0]
+        pool = {place: kept_back for _, place, kept_back in shortlist}
+        chosen, best = [first], [first]
+        for size in range(2, 2 if self._form.kind == "label" else BLEND_ROUNDS + 1):
+            allowed = pool if len(set(chosen)) < BLEND_MEMBERS else set(chosen)
+            loss, place = min((sign * self._answers.score((total + pool[i]) / size), i) for i in allowed)
+            chosen.append(place)
+            total = total + pool[place]
+            if loss < best_loss - 1e-9 * abs(best_loss):
+                best_loss, best = loss, list(chosen)
+        return Blend([best.count(place) / len(best) for place in range(len(candidates))], sign * best_loss)
+
+    def mix(self, members: Sequence[Path], weights: Sequence[float], out: Path) -> None:
+        try:
+            submission.write_predictions(submission.average(members, weights, self._form), self._form, out)
+        except InvalidSubmission as error:
+            raise EventflowError(f"Cannot blend these predictions: {error}.") from error
+
+    def full_data(self, into: Path) -> None:
+        """A data view with all labelled rows for training, and the same test rows and keys."""
+        submission.write_full_view(self._data, self._private / "kept_back.csv", self._form, into)
+
+    def disagreement(self, before: Path, after: Path) -> str | None:
+        """Why a rerun's output cannot stand in for the scored one, or None if it can.
+
+        The kept-back rows are not compared, because the rerun has seen their labels.
+        """
+        try:
+            new = submission.read_predictions(after, self._form)
+        except InvalidSubmission as error:
+            return f"its output is invalid: {error}"
+        earlier, places = _read(before, self._form), self._answers.places
+        old, new = np.delete(earlier, places, axis=0), np.delete(new, places, axis=0)
+        if not len(old):
+            return None
+        if self._form.kind == "label":
+            changed = float(np.mean(old != new))
+            return f"it changes {changed:.0%} of the predictions" if changed > MAX_CHANGED_TEXTS else None
+        blocks = (self._form.by_target(matrix) for matrix in (earlier, old, new))
+        for name, truth, whole, was, now in zip(
+            self._form.outputs, self._answers.truth.T, *blocks, strict=True
+        ):
+            perfect = np.eye(whole.shape[1])[truth] if self._form.classes else truth[:, None]
+            error_size, spread = _size(whole[places] - perfect), _size(whole - whole.mean(axis=0))
+            # More rows move a model by less than its own error, and by less than its predictions vary.
+            limit = max(min(MAX_MOVE * spread, 1.5 * error_size), 0.1 * spread, 0.05 * error_size)
+            if (move := _size(now - was)) > limit:
+                return (
+                    f"its predictions of {name!r} moved by {move:.3g}, where up to {limit:.3g} is plausible"
+                )
+        return None
+
+    def deliver(self, artifact: Path, out: Path) -> None:
+        """The user's test rows in their order and form; with no test file, the kept-back rows."""
+        _, *rows = submission.read_rows(self._private / "rows.csv")
+        submission.deliver(_read(artifact, self._form), self._form, rows, out)
+
+    def view_for(self, rows: Path, into: Path) -> NewRows:
+        """Write a data view with all labelled rows for training, and the rows of a new file to predict."""
+        columns, table = json.loads((self._data / "columns.json").read_bytes()), read_table(rows)
+        id_column, key, features = self._inputs["id"], self._form.id, columns["features"]
+        needed = list(dict.fromkeys([*features, *self._inputs["assets"].values()]))
+        table.adopt_names([*needed, *filter(None, [id_column])])
+        if absent := [name for name in needed if name not in table.cells]:
+            raise EventflowError(
+                f"{rows} lacks {listing(absent)}, which the model was trained on. "
+                "Add these columns; their cells may be empty."
+            )
+        known = [self._data / "train.csv", self._private / "kept_back.csv"]
+        train = pd.concat(pd.read_csv(path, dtype=str, na_filter=False) for path in known)
+        test = clean_like(train, Cleaner(table, self._inputs["habits"]), features)
+        files = self._new_assets(table)
+        old_keys, count = train[key].tolist(), len(test)
+        if id_column not in table.cells and (gaps := test.index[-1] - test.index[0] + 1 - count):
+            table.notices.append(f"Empty rows of {rows.name} get no row in the output ({gaps} in all).")
+        cells = (
+            pd.concat([test.reindex(columns=list(train)), train], ignore_index=True).fillna("").astype(str)
+        )
+        cells = with_even_dates(cells, features).assign(**{key: np.arange(1, len(cells) + 1)})
+        into.mkdir(parents=True, exist_ok=True)
+        cells[count:].to_csv(into / "train.csv", index=False)
+        cells[:count].drop(columns=columns["targets"]).to_csv(into / "test.csv", index=False)
+        (into / "columns.json").write_text(
+            json.dumps(columns | {"train_rows": len(train), "test_rows": count})
+        )
+        for name in self._inputs["other_files"]:
+            link(self._data / name, into / name)
+        for pattern in self._form.assets:
+            assets.copy_assets(files[pattern], pattern, key, "test", into)
+            for new, old in enumerate(old_keys, count + 1):
+                split = "test" if int(old) <= self._form.test_rows else "train"
+                if (file := self._data / asset_path(pattern, key, split, old)).exists():
+                    link(file, into / asset_path(pattern, key, "train", new))
+        ids = table.cells[[id_column] if id_column in table.cells else []]
+        delivered = own_form(next(iter(ids), None), columns["targets"], self._form.classes)
+        form = replace(self._form, test_rows=count, delivered=delivered)
+        write_sample(form, into)
+        return NewRows(form, ids, table.notices)
+
+    def _new_assets(self, table: Table) -> dict[str, dict[int, Path]]:
+        """The new rows' files by pattern and key. They lie in folders beside the table, of any name."""
+        if not self._form.assets:
+            return {}
+        folder = table.path.resolve().parent
+        files = assets.list_files({entry.name: entry for entry in folder.iterdir() if entry.is_dir()}, folder)
+        found = assets.find_assets(list(files), table, list(set(self._inputs["assets"].values())), "test")
+        by_pattern: dict[str, dict[int, Path]] = {}
+        for pattern in self._form.assets:
+            wanted = pattern.replace("{" + self._form.id + "}", assets.KEY)
+            alike = [name for name in found if name.endswith(wanted[wanted.index(assets.KEY) :])]
+            matched = found[wanted if wanted in alike else alike[0]].files if alike else {}
+            keys = enumerate(table.cells.index, 1)
+            by_pattern[pattern] = {key: files[matched[row]] for key, row in keys if row in matched}
+        if not any(by_pattern.values()):
+            raise EventflowError(
+                f"The model needs each row's files, as in {self._form.assets[0]}, and {folder} has none for "
+                f"the rows of {table.path.name}. Put them in a folder beside it, named as for training."
+            )
+        having = {key for found in by_pattern.values() for key in found}
+        if bare := [str(row) for key, row in enumerate(table.cells.index, 1) if key not in having]:
+            table.notices.append(f"These rows of {table.path.name} have no files: {listing(bare, 5)}.")
+        return by_pattern
+
+    def write_rebuild(
+        self, result: Path, members: Sequence[tuple[str, str, float]], refitted: Collection[str], home: Path
+    ) -> None:
+        """Make `python rebuild.py` work in `result`, whose `code/` holds the members' folders.
+
+        `refitted` names the members that were run on all labelled rows. `result` will be moved to `home`.
+        """
+        notes = result / "rebuild"
+        for name in ("form.json", "rows.csv", "kept_back.csv"):
+            _copy(self._private / name, notes / name, home / "rebuild" / name)
+        shutil.copyfile(submission.__file__, result / "rebuild.py")
+        data = os.path.relpath(self._data.resolve(), home.resolve())
+        if _is_small(self._data):
+            data = "rebuild/data"
+            for name, path in walk(self._data):
+                _copy(Path(path), result / data / name, home / data / name)
+        recipes = [
+            {"folder": folder, "command": command, "weight": weight, "all_rows": folder in refitted}
+            for folder, command, weight in members
+        ]
+        recipe = {"data": data, "members": recipes}
+        (notes / "members.json").write_text(json.dumps(recipe, indent=1))
+
+
+def has_test_rows(package: Path) -> bool:
+    """Whether the user gave unlabelled rows to predict."""
+    try:
+        return bool(json.loads((package / "private" / "inputs.json").read_bytes())["has_test_rows"])
+    except (OSError, ValueError) as error:
+        raise EventflowError(f"{package} is damaged: {error}.") from error
+
+
+def _copy(source: Path, target: Path, previous: Path) -> None:
+    """Give the result a copy of its own, since an edit through a link would change the run.
+
+    `previous` is the copy in the result that is about to be replaced. If nobody has edited or linked it, the
+    new result takes it over, so the data is copied once and not at each new best.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    original = source.stat()
+    with suppress(OSError):
+        old = previous.lstat()
+        is_unedited = (old.st_size, old.st_mtime_ns) == (original.st_size, original.st_mtime_ns)
+        if is_unedited and old.st_nlink == 1 and not os.path.samefile(previous, source):
+            os.link(previous, target)
+            return
+    shutil.copy2(source, target)
+
+
+def _read(artifact: Path, form: Form) -> Array:
+    try:
+        return submission.read_predictions(artifact, form)
+    except InvalidSubmission as error:
+        raise EventflowError(f"The model's predictions are invalid: {error}.") from error
+
+
+def _size(differences: Array) -> float:
+    return float(np.sqrt(np.mean(differences**2)))
+
+
+def _is_small(folder: Path) -> bool:
+    size_bytes = 0
+    for count, path in enumerate(folder.rglob("*")):
+        size_bytes += path.stat().st_size
+        if count > MAX_KEPT_DATA_FILES or size_bytes > MAX_KEPT_DATA_BYTES:
+            return False
+    return True

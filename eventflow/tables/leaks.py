@@ -1,0 +1,52 @@
+"""Notices what would give the answers away: a feature that is the target, or another file with labels."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from eventflow.core.errors import EventflowError
+from eventflow.tables.problem import Labels, Problem
+from eventflow.tables.reading import read_table
+from eventflow.tables.sources import is_table_file
+
+RESERVED = ("train.csv", "test.csv", "sample_submission.csv", "columns.json")
+SAMPLE_ROWS = 5000
+
+
+def giveaways(cells: pd.DataFrame, features: dict[str, str], labels: Labels) -> list[str]:
+    cells = cells.iloc[:: max(1, len(cells) // SAMPLE_ROWS)]
+    return [
+        f"The feature {name!r} gives the target {target!r} away, so scores will look too good. "
+        f"Unless it is known before the target is, leave it out with --drop."
+        for target in labels.values
+        for name, kind in features.items()
+        if _is_restated(cells[target], cells[name], kind == "number" and labels.kind == "regression")
+    ]
+
+
+def _is_restated(target: pd.Series, feature: pd.Series, are_numbers: bool) -> bool:
+    """Whether the feature is the target itself, in another unit, or with other names for its classes."""
+    target, feature = target[feature != ""], feature[feature != ""]
+    if len(target) < 20 or target.nunique() < 2 or feature.nunique() < 2:
+        return False
+    if are_numbers:
+        return bool(abs(np.corrcoef(target.astype(float), feature.astype(float))[0, 1]) > 0.99999)
+    is_renamed = (
+        target.nunique() < len(target) / 2 and (target.factorize()[0] == feature.factorize()[0]).all()
+    )
+    return bool(is_renamed or (target == feature).all())
+
+
+def may_hold_labels(name: str, path: Path, problem: Problem) -> bool:
+    """Whether a file is named as training data or answers, or is a table with the id or a target."""
+    if re.search(r"(?i)(?<![a-z])(train(ing)?|answers?|solutions?|private)(?![a-z])", name):
+        return True
+    try:
+        table = read_table(path) if is_table_file(path) else None
+    except EventflowError:
+        return False
+    return table is not None and any(
+        table.find(name) for name in (*problem.labels.values, problem.id) if name
+    )

@@ -1,0 +1,62 @@
+"""The evaluator of every table task. It starts once for each submission, so it loads no pandas."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from eventflow.tables.metrics import mean_score
+from eventflow.tables.submission import Array, Form, InvalidSubmission, read_predictions, read_rows
+
+RESAMPLES = 200
+RESAMPLE_ROWS = 10_000
+
+
+class Answers:
+    """The kept-back rows of a package: their places among the test rows, and their labels."""
+
+    def __init__(self, private: Path) -> None:
+        self.form = Form.load(private)
+        _, *rows = read_rows(private / "answers.csv")
+        keys, parts, groups, *labels = zip(*rows, strict=True)
+        self.places = np.array(keys, dtype=int) - 1
+        self.is_search = np.array(parts) == "search"
+        self.groups = np.array(groups, dtype=int)
+        kind = {"regression": float, "label": object}.get(self.form.kind, int)
+        self.truth = np.array(labels, dtype=kind).T
+
+    def score(self, kept_back: Array, rows: Array | slice = slice(None)) -> float:
+        return mean_score(self.form.metric, self.truth[rows], self.form.by_target(kept_back[rows]))
+
+    def standard_error(self, kept_back: Array) -> float | None:
+        """A bootstrap of the search score that draws whole groups, since their rows err together."""
+        search = np.flatnonzero(self.is_search)
+        _, groups = np.unique(self.groups[search], return_inverse=True)
+        count, random = groups.max() + 1, np.random.default_rng(0)
+        # A large table is resampled in part, and the spread is scaled to its size.
+        drawn = min(count, max(30, count * RESAMPLE_ROWS // len(search)))
+        scores = []
+        for _ in range(RESAMPLES):
+            repeats = np.bincount(random.integers(count, size=drawn), minlength=count)
+            scores.append(self.score(kept_back, np.repeat(search, repeats[groups])))
+        defined = [score for score in scores if np.isfinite(score)]
+        return float(np.std(defined) * np.sqrt(drawn / count)) if count > 1 and defined else None
+
+
+def evaluate(package: Path, submission: Path) -> dict[str, object]:
+    answers = Answers(package / "private")
+    try:
+        kept_back = read_predictions(submission, answers.form)[answers.places]
+    except InvalidSubmission as error:
+        return {"valid": False, "message": str(error)}
+    return {
+        "score": answers.score(kept_back, answers.is_search),
+        "std_error": answers.standard_error(kept_back),
+        "holdout": answers.score(kept_back, ~answers.is_search),
+    }
+
+
+def main(package: Path) -> None:
+    evidence = evaluate(package, Path(sys.argv[-1]))
+    print(json.dumps({key: value for key, value in evidence.items() if value is not None}))

@@ -1,0 +1,100 @@
+"""Chooses the rows to keep back: a tenth for the search score and a tenth for the holdout score."""
+
+import numpy as np
+import pandas as pd
+from blake3 import blake3
+
+from eventflow.core.errors import EventflowError
+from eventflow.tables.metrics import mean_score
+from eventflow.tables.problem import Labels
+from eventflow.tables.submission import Array
+
+TRAIN, SEARCH, HOLDOUT = 0, 1, 2
+MIN_ROWS = 30
+MIN_PART_ROWS = 2
+
+
+def secret_random(labels: Labels, seed: int) -> np.random.Generator:
+    """Seeded by all the labels too, so a researcher who knows the seed cannot repeat the draws."""
+    truth = labels.truth().to_numpy()
+    content = "\0".join(truth.ravel()).encode() if labels.kind == "label" else truth.astype("<f8").tobytes()
+    return np.random.default_rng(int.from_bytes(blake3(f"{seed}:".encode() + content).digest()))
+
+
+def split(labels: Labels, groups: Array | None, times: Array | None, random: np.random.Generator) -> Array:
+    """Each row's part. `groups` and `times` are whole numbers from 0, and `times` rise with time."""
+    count = len(labels.values)
+    if count < MIN_ROWS:
+        raise EventflowError(
+            f"The table has {count} labelled rows, too few to keep some back and score on them. "
+            f"It needs {MIN_ROWS} at least."
+        )
+    truth = labels.truth().to_numpy()
+    if groups is None and times is None:
+        parts = _stratified(labels, truth, random)
+    else:
+        parts = _in_blocks(groups, times, random)
+    if groups is not None and times is not None and (parts[times == 0] != TRAIN).any():
+        raise EventflowError(
+            "Too few groups begin later than the others, so no later groups can be kept back. To predict "
+            "later rows of known groups, give --time-column alone; to predict new groups, --group alone."
+        )
+    for column in truth.T if labels.classes else ():
+        for label in np.setdiff1d(column, column[parts == TRAIN]):
+            row = np.flatnonzero(column == label)[0]
+            parts[row if groups is None else groups == groups[row]] = TRAIN
+    for part in (SEARCH, HOLDOUT):
+        _check_part(labels, truth[parts == part], in_blocks=groups is not None or times is not None)
+    return parts
+
+
+def _stratified(labels: Labels, truth: Array, random: np.random.Generator) -> Array:
+    """Line the rows up by label, and draw one of every ten neighbours for each kept-back part."""
+    order = random.permutation(len(truth))
+    if labels.classes:
+        rarest_last = np.argsort([-np.unique_counts(column).counts.min() for column in truth.T], stable=True)
+        order = order[np.lexsort(truth[order].T[rarest_last])]
+    elif labels.kind == "regression":
+        # Broad bands keep the parts alike, yet do not make the holdout a twin of the search rows.
+        bands = pd.Series(truth[order, 0]).rank(method="first").to_numpy() * 5 // (len(truth) + 1)
+        order = order[np.argsort(bands, stable=True)]
+    deal = np.array([SEARCH, *[TRAIN] * 4, HOLDOUT, *[TRAIN] * 4])
+    parts = np.empty(len(truth), dtype=int)
+    parts[order] = np.resize(np.roll(deal, random.integers(10)), len(truth))
+    return parts
+
+
+def _in_blocks(groups: Array | None, times: Array | None, random: np.random.Generator) -> Array:
+    """Keep groups, or else moments, whole. With times, those that begin last are kept back."""
+    blocks = np.asarray(times if groups is None else groups)
+    sizes = np.bincount(blocks)
+    order = random.permutation(len(sizes))
+    if times is None:
+        # A group that would swamp a kept-back tenth stays in training.
+        order = order[np.argsort(sizes[order] <= len(blocks) / 5, stable=True)]
+    else:
+        order = order[np.argsort(pd.Series(times).groupby(blocks).min().to_numpy()[order], stable=True)]
+    parts, left = np.full(len(sizes), TRAIN), order.tolist()
+    for part in (HOLDOUT, SEARCH):
+        taken = 0
+        while len(left) > 1 and (taken < MIN_PART_ROWS or taken + sizes[left[-1]] / 2 < len(blocks) / 10):
+            taken += sizes[left[-1]]
+            parts[left.pop()] = part
+    return np.asarray(parts[blocks])
+
+
+def _check_part(labels: Labels, truth: Array, in_blocks: bool) -> None:
+    remedy = "Add rows" + (", or name a finer --group or --time-column" if in_blocks else "")
+    if len(truth) < MIN_PART_ROWS:
+        raise EventflowError(
+            f"Too few rows can be kept back with every class and group in training. {remedy}."
+        )
+    widths = [len(labels.classes.get(name, ())) or 1 for name in labels.values]
+    # With a single label in a part, kappa would be undefined for a perfect prediction alone.
+    is_constant = labels.metric == "qwk" and (truth == truth[0]).all()
+    guesses = [np.full((len(truth), width), 1 / width) for width in widths]
+    if is_constant or np.isnan(mean_score(labels.metric, truth, guesses)):
+        raise EventflowError(
+            f"A kept-back tenth has only one value of the target, so {labels.metric} is undefined. "
+            f"{remedy}, or use --metric {'log_loss' if labels.classes else 'rmse'}."
+        )

@@ -1,0 +1,170 @@
+"""Running a task's evaluator and its rebuild step. Whatever is unclear gives no score."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from eventflow.compute.commands import run_command, run_trusted
+from eventflow.compute.files import remove
+from eventflow.compute.interface import Completion, Launch, Sandbox
+from eventflow.compute.threads import in_thread
+from eventflow.core.units import clip, headline, parse_duration_ms
+from eventflow.core.values import Evidence, Usage
+from eventflow.tasks.fingerprints import scratch_stamps
+from eventflow.tasks.package import Task
+
+FAILED = "the evaluator failed"
+MAX_LINE, MAX_MESSAGE, MAX_FAULT, MAX_METRICS = 20_000, 4000, 8000, 50
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    """The last line that an evaluator prints."""
+
+    valid: bool = True
+    score: float | None = None
+    std_error: float | None = None
+    holdout: float | None = None
+    metrics: dict[str, Any] | None = None
+    message: str | None = None
+
+
+async def evaluate(task: Task, artifact: Path, gpus: Sequence[str] = ()) -> tuple[Evidence, Usage]:
+    """Score a copy of the artifact, which lies outside every workspace."""
+    artifact = artifact.absolute()
+    if await in_thread(_holds_link, artifact):
+        # The evaluator can read the private files, and would follow a link to them.
+        return Evidence(valid=False, message=f"{task.info.artifact} is or holds a symbolic link"), Usage()
+    before = await in_thread(scratch_stamps, task)
+    try:
+        finished = await run_trusted(
+            [*task.evaluator_argv, str(artifact)],
+            task.root,
+            timeout_ms=parse_duration_ms(task.evaluator.timeout),
+            gpus=tuple(gpus[: task.evaluator.gpus]),
+        )
+    except OSError as error:
+        return _fault(f"The evaluator could not be started: {error}"), Usage()
+    finally:
+        after = await in_thread(scratch_stamps, task)
+        for name in before.keys() | after.keys():
+            if before.get(name) != after.get(name):
+                task.written.setdefault(name, name in before)
+    if finished.outcome == "timed_out":
+        fault = f"The evaluator was stopped at its time-out of {task.evaluator.timeout}.\n{finished.stderr}"
+        return _fault(fault, f"{FAILED}: it did not finish in {task.evaluator.timeout}"), finished.usage
+    if finished.exit_code != 0:
+        how = finished.outcome if finished.exit_code is None else f"exit status {finished.exit_code}"
+        return _fault(
+            f"The evaluator ended with {how}.\n{finished.stderr or finished.stdout}"
+        ), finished.usage
+    line = finished.stdout.rstrip().rpartition("\n")[2].rpartition("\r")[2]
+    try:
+        return _normalize(line, artifact, task.info.artifact), finished.usage
+    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+        fault = (
+            f'The last line of output must be JSON such as {{"score": 4.2}}, but was {headline(line, 200)!r}'
+        )
+        return _fault(f"{fault}: {error}\n{finished.stderr}"), finished.usage
+
+
+def _holds_link(artifact: Path) -> bool:
+    return artifact.is_symlink() or any(
+        os.path.islink(f"{top}/{name}") for top, dirs, files in os.walk(artifact) for name in dirs + files
+    )
+
+
+def _fault(fault: str, message: str = FAILED) -> Evidence:
+    return Evidence(valid=False, message=message, fault=_text(fault, MAX_FAULT))
+
+
+def _text(text: str, limit: int) -> str:
+    """JSON can spell half a surrogate pair, which the log cannot store."""
+    return clip(text.strip(), limit).encode(errors="replace").decode()
+
+
+def _normalize(line: str, artifact: Path, name: str) -> Evidence:
+    if len(line) > MAX_LINE:
+        raise ValueError(f"it is longer than {MAX_LINE} characters")
+    verdict = msgspec.convert(json.loads(line), Verdict)
+    message = _text((verdict.message or "").replace(str(artifact), name), MAX_MESSAGE)
+    if not verdict.valid:
+        return Evidence(valid=False, message=message or "the evaluator calls the artifact invalid")
+    if verdict.score is None:
+        raise ValueError("it has no score")
+    if not math.isfinite(verdict.score):
+        return Evidence(valid=False, message=f"the score is {verdict.score}, which is not a finite number")
+    if not math.isfinite(verdict.holdout or 0) or not 0 <= (verdict.std_error or 0) < math.inf:
+        raise ValueError("holdout must be finite, and std_error finite and not negative")
+    metrics = [
+        (_text(headline(key, 80), 80), float(value))
+        for key, value in (verdict.metrics or {}).items()
+        if type(value) in (int, float) and abs(value) < 1e308 and not re.search("hold.?out", key, re.I)
+    ]
+    return Evidence(
+        valid=True,
+        score=verdict.score,
+        std_error=verdict.std_error,
+        holdout=verdict.holdout,
+        metrics=dict(metrics[:MAX_METRICS]),
+        message=message,
+    )
+
+
+async def rebuild(
+    task: Task, folder: Path, sandbox: Sandbox, cpus: Sequence[int], gpus: Sequence[str], scratch: Path
+) -> tuple[Completion, str | None]:
+    """Make the artifact anew in `folder`, a throw-away copy of a workspace.
+
+    Also gives why that failed, if it did, in words that the agent may hear. When the task has `inputs`,
+    neither the completion's output nor anything left in `folder` may reach the agent.
+    """
+    assert task.rebuild is not None
+    step, name = task.rebuild, task.info.artifact
+    await in_thread(_clear, task, folder)
+    clean = msgspec.structs.replace(
+        sandbox,
+        network=False,
+        data=str(task.data) if task.data else None,
+        inputs=str(task.inputs) if task.inputs else None,
+        hidden=tuple(dict.fromkeys([*sandbox.hidden, *map(str, task.hidden)])),
+    )
+    launch = Launch(
+        id=0,
+        command=step.command,
+        timeout_ms=parse_duration_ms(step.timeout),
+        cpus=tuple(cpus),
+        gpus=tuple(gpus[: step.gpus]),
+    )
+    completion = await run_command(folder, launch, clean, scratch)
+    if completion.outcome == "timed_out":
+        problem = f"did not finish in {step.timeout}"
+    elif completion.exit_code != 0:
+        problem = "ran out of memory" if completion.outcome == "out_of_memory" else "failed"
+    elif os.path.realpath(folder / name) != str(folder.resolve() / name):
+        problem = f"made {name} through a symbolic link"
+    elif not os.path.exists(folder / name):
+        problem = f"did not write {name}"
+    else:
+        return completion, None
+    if task.inputs:
+        told = "Its output is withheld, as it saw private inputs. Try it on an inputs/ folder of your own."
+    else:
+        told = f"Its output:\n{clip(completion.output, MAX_MESSAGE)}"
+    return completion, f"the rebuild step `{step.command}` {problem}. {told}"
+
+
+def _clear(task: Task, folder: Path) -> None:
+    """Remove the old artifact, and any stand-in for the inputs, without following a link out of `folder`."""
+    artifact = Path(task.info.artifact)
+    for parent in reversed(artifact.parents[:-1]):
+        if (folder / parent).is_symlink():
+            remove(folder / parent)
+    remove(folder / artifact)
+    if task.inputs:
+        remove(folder / "inputs")

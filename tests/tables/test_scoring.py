@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from eventflow.tables.metrics import METRICS
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("seed", range(3))
+def test_metrics_agree_with_scikit_learn(seed, classes):
+    random = np.random.default_rng(seed)
+    amounts, guesses = random.uniform(0, 9, (2, 200))
+    truth, counts = random.integers(classes, size=200), random.integers(1, 5, (200, classes))
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    likeliest, nearest = shares.argmax(axis=1), np.rint(shares @ np.arange(classes))
+    expected = {
+        "rmse": metrics.root_mean_squared_error(amounts, guesses),
+        "rmsle": metrics.root_mean_squared_log_error(amounts, guesses),
+        "mae": metrics.mean_absolute_error(amounts, guesses),
+        "r2": metrics.r2_score(amounts, guesses),
+        "log_loss": metrics.log_loss(truth, shares),
+        "roc_auc": metrics.roc_auc_score(truth, shares[:, 1] if classes == 2 else shares, multi_class="ovr"),
+        "accuracy": metrics.accuracy_score(truth, likeliest),
+        "f1": metrics.f1_score(truth, likeliest, average="binary" if classes == 2 else "macro"),
+        "qwk": metrics.cohen_kappa_score(truth, nearest, weights="quadratic"),
+    }
+    for name, metric in METRICS.items():
+        given = (amounts, guesses[:, None]) if metric.takes == "numbers" else (truth, shares)
+        assert metric.measure(*given) == pytest.approx(expected[name]), name
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "row id=7 has no prediction"),
+        ("6,0.5,0.5\n", "row 7, column 'id': '6' occurs twice"),
+        ("99,0.5,0.5\n", "'99' is not in data/test.csv"),
+        ("7,0.5,\n", "row id=7, column 'y_proba_yes': '' is not a number"),
+        ("7,nan,0.5\n", "row id=7, column 'y_proba_no': nan is not a probability"),
+        ("7,0.5,0.9\n", "sum to 1.4"),
+        ("7,0.5\n", "row 7 has 2 cells"),
+    ],
+)
+def test_an_invalid_submission_is_told_its_row_and_column(build, sales, tmp_path, line, message):
+    built = build(sales.assign(y=["no", "yes"] * 50), target="y")
+    sample = (built.folder / "data/sample_submission.csv").read_text()
+    (tmp_path / "s.csv").write_text(sample.replace("\n7,0.5,0.5\n", f"\n{line}"))
+    evidence = built.evaluate(tmp_path / "s.csv")
+    assert evidence["valid"] is False and message in evidence["message"]
+
+
+def test_a_single_output_is_the_probability_of_the_second_class(build, sales):
+    built = build(sales.assign(a=(sales.price > 20) * 1, b=(sales.units > 999) * 1), target="a b")
+    assert (
+        built.evaluate(built.submit(a=lambda t: t.price / 50, b=lambda t: 1 - t.units / 4000))["score"] == 0.5
+    )
+    assert built.evaluate(built.submit(a=lambda t: t.price / 50, b=lambda t: t.units / 4000))["score"] == 1
