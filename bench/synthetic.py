@@ -34,7 +34,7 @@ class World:
                 return made(ev.WorkspaceRestored)
             case "turn" if worker.phase == "prompting":
                 return made(ev.PromptSent, kept=0, after=None)
-            case "turn" if worker.turn.fold:
+            case "turn" if worker.turn.compaction:
                 return made(ev.ModelReplied, purpose="fold", calls=(), text="Many numbers were echoed.")
             case "turn":
                 return made(ev.ModelReplied, **self._reply())
@@ -44,11 +44,11 @@ class World:
                 return made(ev.CommandFinished, command_seq=effect.seq, output=f"{self.steps}\n")
             case "capture":
                 due = self.steps % STEPS_PER_STAGE == STEPS_PER_STAGE - 1
-                artifact = self.put(str(-self.state.seq).encode()) if due else worker.artifact
+                artifact = self.put(str(-self.state.seq).encode()) if due else worker.workspace.artifact
                 return made(ev.SnapshotTaken, artifact=artifact, changes=())
             case "evaluate":
                 evidence = replace(self.like[ev.Evaluated].evidence, score=-self.state.seq)
-                return made(ev.Evaluated, artifact=worker.artifact, evidence=evidence)
+                return made(ev.Evaluated, artifact=worker.workspace.artifact, evidence=evidence)
         raise AssertionError(effect)
 
     def _reply(self):

@@ -12,9 +12,9 @@ import msgspec
 
 from eventflow.cli.main import main
 from eventflow.core import events, machine
+from eventflow.store.tables import schema_sql
 from eventflow.tasks.evaluator import Verdict
 from eventflow.tasks.package import TaskFile
-from eventflow.store.tables import schema_sql
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTICE = "Generated from the code by `python -m schemas.generate`."
@@ -40,7 +40,9 @@ def _help_pages(command: click.Command, parent: click.Context | None = None) -> 
 def _event_page() -> str:
     rows = []
     for kind in events.EVENT_TYPES:
-        fields = ", ".join(name for name in kind.__struct_fields__ if name not in ("worker", "clock_ms"))
+        fields = ", ".join(
+            name for name in kind.__struct_encode_fields__ if name not in ("worker", "clock_ms")
+        )
         meaning = " ".join((inspect.getdoc(kind) or "").split())
         made = "decision" if kind.decided else "input"
         rows.append(f"| `{kind.__struct_config__.tag}` | {made} | {meaning} | {fields} |\n")

@@ -12,6 +12,7 @@ from collections import Counter
 from eventflow.compute.sandbox import choose_mode
 from eventflow.core import events as ev
 from eventflow.core.options import Options
+from eventflow.plugins import PLUGINS
 from eventflow.runtime import runs
 from tests.endpoint import Scripted, call, calls, offered, text_of
 from tests.harness import (
@@ -38,9 +39,9 @@ def _controller(task, out, options, ready, die_at):
             os.kill(os.getpid(), signal.SIGKILL)
 
     if ready.value:
-        runs.resume(out, {}, listener=listener)
+        runs.resume(PLUGINS, out, {}, listener=listener)
     else:
-        runs.start(str(task), out, options, listener=listener)
+        runs.start(PLUGINS, str(task), out, options, listener=listener)
 
 
 class Ordeal:

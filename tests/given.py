@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from eventflow.researchers.model.team import load_team
 from eventflow.core import events as ev
 from eventflow.core.actions import Finish, Submit, ToolCall
 from eventflow.core.decide import POLICY_VERSION, decide
 from eventflow.core.evolve import evolve
 from eventflow.core.options import Options
 from eventflow.core.values import Enforcement, Environment, Evidence, Pool, Process, Spend, TaskInfo, Usage
+from eventflow.researchers.model.team import load_team
+from eventflow.store.upgrades import upgrade
 
 TEAMS = {name: load_team(name) for name in ("solo", "lab")}
 
@@ -31,7 +32,8 @@ def setup(*, task=(), cpus=2, gpus=0, **options):
 
 
 def run_started(**choices):
-    return ev.RunStarted(format=1, setup=setup(**choices), tree="start")
+    """With the traits and capabilities that the built-in researchers and kinds of task have."""
+    return upgrade(ev.RunStarted(format=1, setup=setup(**choices), tree="start"))
 
 
 class Given:
@@ -60,7 +62,7 @@ class Given:
                 worker=worker, messages=(), tools="", chars=chars, fixed_chars=400, estimate=Spend()
             )
         )
-        return self.state.workers[worker].turn
+        return self.state.workers[worker].turn.request
 
     def fail(self, worker="w0", chars=400, **facts):
         self.send(worker, chars)

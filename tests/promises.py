@@ -130,9 +130,9 @@ class Promises:
                     worker.waiting_since_ms = None
             case ev.ResearchEnded() | ev.PauseRequested() | ev.CrashNoticed():
                 self.researching = False
-            case ev.SweepRequested():
+            case ev.GcRequested():
                 self.sweeping = True
-            case ev.SweepFinished() | ev.WorkInterrupted(worker=None):
+            case ev.GcFinished() | ev.WorkInterrupted(worker=None):
                 self.sweeping = False
             case ev.RunPaused():
                 self._halted(event, OVERTIME_MS + PAUSE_GRACE_MS + HEARTBEAT_MS)

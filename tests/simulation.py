@@ -16,6 +16,7 @@ from eventflow.core.effects import Effect, effects
 from eventflow.core.evolve import evolve, fold
 from eventflow.core.state import RunState
 from eventflow.core.values import Change, Evidence, Pool, Process, Spend, Usage
+from eventflow.store.upgrades import upgrade
 from tests.given import run_started
 from tests.promises import Promises
 
@@ -142,7 +143,9 @@ class Simulation:
             if rng.random() < 0.4:
                 options = replace(options, model="m", team=rng.choice(["solo", "lab"]))
                 team = run_started(team=options.team).setup.team
-        self.record(ev.RunResumed(setup=replace(state.setup, options=options, team=team)))
+        self.record(
+            upgrade(ev.RunResumed(setup=replace(state.setup, options=options, team=team, researchers=())))
+        )
         return True
 
     def rewind(self):
@@ -156,7 +159,7 @@ class Simulation:
     def advance(self):
         state, rng = self.state, self.rng
         effect = min(self.due, key=self.due.get, default=None)
-        waiting = any(worker.failure for worker in state.workers.values())
+        waiting = any(worker.outage for worker in state.workers.values())
         assert effect or waiting, "nothing is running, and nothing is waited for"
         timer_ms = budget.next_deadline_ms(state)
         if not state.halted and (effect is None or timer_ms <= self.due[effect]):
@@ -176,7 +179,7 @@ class Simulation:
             return self.record(rng.choice(requests))
         self.due[effect] = self.clock_ms + rng.choice([1, 300, 2_000])
         worker = state.workers.get(effect.worker)
-        on_node = worker and worker.slot and effect.kind not in ("turn", "evaluate")
+        on_node = worker and worker.workspace.slot and effect.kind not in ("turn", "evaluate")
         if on_node and rng.random() < self.fault_chance / 5:
             return self.record(ev.WorkerLost(worker=worker.name))
         return self.record(replace(getattr(self, effect.kind)(worker, effect.seq), worker=effect.worker))
@@ -219,19 +222,21 @@ class Simulation:
         return ev.SnapshotTaken(
             cause=worker.request.cause,
             tree=self.name(),
-            artifact=self.rng.choice([worker.artifact, self.name()]),
+            artifact=self.rng.choice([worker.workspace.artifact, self.name()]),
             settled=worker.request.only is None,
             changes=(Change(path=path, change="modified"),),
             size_bytes=1_000,
-            stored_bytes=self.state.stored_bytes + 2_000,
+            stored_bytes=self.state.disk.stored_bytes + 2_000,
         )
 
     def undo(self, worker, seq):
         settled = not self.state.commands_of(worker)
-        return ev.SnapshotTaken(cause="undo", tree=self.name(), artifact=worker.artifact, settled=settled)
+        return ev.SnapshotTaken(
+            cause="undo", tree=self.name(), artifact=worker.workspace.artifact, settled=settled
+        )
 
-    def sweep(self, worker, seq):
-        return ev.SweepFinished(stored_bytes=self.state.stored_bytes // (1 if self.faulty() else 2))
+    def gc(self, worker, seq):
+        return ev.GcFinished(stored_bytes=self.state.disk.stored_bytes // (1 if self.faulty() else 2))
 
     def evaluate(self, worker, seq):
         request, score = (
@@ -245,7 +250,7 @@ class Simulation:
             tree=request.tree,
             summary=request.summary,
             command=request.command,
-            artifact=worker.artifact,
+            artifact=worker.workspace.artifact,
             artifact_kind="link" if self.faulty() and not evidence.valid else "file",
             task_change="evaluate.py has changed" if self.faulty() and self.faulty() else None,
             evidence=evidence,
@@ -266,14 +271,16 @@ class Simulation:
         return ev.Mixed(artifact=None if self.faulty() else self.name())
 
     def turn(self, worker, seq):
-        turn, thread, rng = worker.turn, worker.thread, self.rng
+        turn, thread, rng = worker.turn.request, worker.thread, self.rng
         if turn.model is None:
             return (
-                ev.MemoryFolded(fold=turn.fold, by="rule", text="notes") if turn.fold else self.propose(turn)
+                ev.PromptCompacted(compaction=turn.compaction, by="rule", text="notes")
+                if turn.compaction
+                else self.propose(turn)
             )
         call = {"role": turn.role, "model": turn.model}
         if worker.phase == "prompting":
-            parts = [*thread.summaries, *thread.steps] if turn.purpose == "act" else []
+            parts = [*thread.summaries, *thread.exchanges] if turn.purpose == "act" else []
             chars = 5_000 + sum(part.chars for part in parts)
             if chars > turn.limit_chars:
                 return ev.ModelFailed(**call, kind="overflow", unsent_chars=chars)
@@ -295,7 +302,9 @@ class Simulation:
                 guessed=guessed,
             )
         actions = (
-            [] if self.faulty() or turn.fold else [self.act(worker) for _ in range(rng.choice([1, 1, 3]))]
+            []
+            if self.faulty() or turn.compaction
+            else [self.act(worker) for _ in range(rng.choice([1, 1, 3]))]
         )
         return ev.ModelReplied(
             **call,
@@ -323,7 +332,7 @@ class Simulation:
 
     def act(self, worker):
         rng, state = self.rng, self.state
-        if worker.turn.purpose == "anchor":
+        if worker.turn.request.purpose == "anchor":
             anchor = rng.choice(["current", "start", "best", "stage:1", "stage:99", "event:5", "nonsense"])
             return do.ChooseAnchor(
                 anchor=anchor, action=rng.choice(["continue", "redirect"]), bottleneck="", plan=""
@@ -342,7 +351,7 @@ class Simulation:
             do.Delegate(role=rng.choice(["analyst", "coder", "nobody"]), assignment="go"),
             do.Report(summary="done"),
         ]
-        offered = state.setup.team.roles[worker.turn.role].tools
+        offered = state.setup.team.roles[worker.turn.request.role].tools
         action = rng.choice([option for option in options if option.tool in offered])
         return do.Invalid(name="what", problem="unknown") if self.faulty() else action
 

@@ -9,14 +9,14 @@ import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
-from eventflow.researchers.model.prompts import Prompter
-from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, role_prompts
-from eventflow.researchers.model.tools import definitions
 from eventflow.core import events as ev
-from eventflow.core.decide import POLICY_VERSION, decide
+from eventflow.core.decide import POLICY_VERSION, decide, substance
 from eventflow.core.errors import EventflowError
 from eventflow.core.evolve import evolve
 from eventflow.core.state import RunState
+from eventflow.researchers.model.prompts import Prompter
+from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, role_prompts
+from eventflow.researchers.model.tools import definitions
 from eventflow.store.history import History
 
 # What today's code can raise on a state that it would never have reached itself.
@@ -64,7 +64,7 @@ def check(history: History, team: str | None = None) -> CheckResult:
         # A crash or a fork can cut a chain of decisions short.
         if state and version == POLICY_VERSION and not isinstance(event, ev.CrashNoticed | ev.RunForked):
             derived = _derive(state)
-            if derived != event and (derived or event.decided):
+            if not _same(derived, event) and (derived or event.decided):
                 result.difference = Difference(seq, msgspec.to_builtins(event), msgspec.to_builtins(derived))
                 break
             result.decisions += derived is not None
@@ -82,6 +82,10 @@ def check(history: History, team: str | None = None) -> CheckResult:
         state = evolve(state, event)
     result.notes = list(dict.fromkeys(result.notes))
     return result
+
+
+def _same(derived: ev.Event | dict[str, str] | None, recorded: ev.Event) -> bool:
+    return isinstance(derived, ev.Event) and substance(derived) == substance(recorded)
 
 
 def _derive(state: RunState) -> ev.Event | dict[str, str] | None:
@@ -115,7 +119,7 @@ def _compare_prompt(
         today = [msgspec.json.encode(definitions(prompt.tools)), *(one.encoded for one in prompt.messages)]
         if recorded != [blake3(part).hexdigest() for part in today]:
             result.drifted.append(seq)
-            if (kind := f"{worker.turn.role} {worker.turn.purpose}") not in result.diffs:
+            if (kind := f"{worker.turn.request.role} {worker.turn.request.purpose}") not in result.diffs:
                 lines = _lines([history.blobs.get(blob) for blob in recorded]), _lines(today)
                 diff = difflib.unified_diff(*lines, f"event {seq} ({kind})", "today", n=1, lineterm="")
                 result.diffs[kind] = "\n".join(diff)

@@ -18,11 +18,11 @@ from eventflow.core.evolve import fold
 from eventflow.core.refs import seq_at
 from eventflow.core.state import RunState
 from eventflow.runtime.controller import Controller
-from eventflow.store.gc import inventory, live_trees
 from eventflow.store import trees
 from eventflow.store.blobs import MissingBlobError
 from eventflow.store.database import Database, disk_errors, sync_path
 from eventflow.store.folder import RunFolder
+from eventflow.store.gc import inventory, live_trees
 from eventflow.store.history import History
 
 LARGE_BYTES = 256 << 10

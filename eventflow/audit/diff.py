@@ -58,7 +58,7 @@ def pairs(blobs: BlobStore, old: str | None, new: str | None, prefix: bytes = b"
 def diff_trees(history: History, old: str, new: str) -> str:
     """Code comes first. A table's predictions, packages, and large or binary files get one line each."""
     first = history.event(1)
-    predictions = isinstance(first, ev.RunStarted) and first.setup.task.table and first.setup.task.artifact
+    predictions = isinstance(first, ev.RunStarted) and first.setup.task.predicts and first.setup.task.artifact
     found = sorted(pairs(history.blobs, old, new), key=lambda pair: pair.path.startswith(b".packages/"))
     shown, named = [], []
     for pair in found[:MAX_FILES_SHOWN]:
@@ -86,7 +86,7 @@ def patch(history: History, state: RunState, old: str, new: str) -> tuple[bytes,
     """The patch, and the new paths that it leaves out, as outputs of the run, too large or not stored."""
     blobs, task, parts, left_out = history.blobs, state.task, [], []
     # An artifact that no known command makes may be the very work that the user wants.
-    made = [task.artifact] * bool(task.table or task.baseline or task.rebuild)
+    made = [task.artifact] * bool(task.predicts or task.baseline or task.rebuild)
     outputs = tuple(f"{name.rstrip('/')}/" for name in (".packages", "notebook", *made))
     users_own = {path for path, _ in trees.walk(blobs, state.start.tree)}
     # What the untouched code wrote, such as a model or a log, may by now lie in the user's folder too.

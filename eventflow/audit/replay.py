@@ -84,7 +84,7 @@ def checkout(history: History, at: Moment, into: Path) -> None:
 def data_note(history: History, state: RunState) -> str:
     if not any(name.startswith("data/") for name in state.setup.fingerprints):
         return ""
-    if not state.task.table:
+    if state.task.kind == "package":
         return f"data/ is not copied. It lies with the task, {state.task.source}."
     built = history.folder and history.folder.path / "task" / "data"
     if built and built.is_dir():
@@ -105,7 +105,7 @@ def facts(history: History, at: Moment) -> dict[str, Any]:
         "stage": worker.stage,
         "score": stage.score if stage else None,
         "tree": at.tree,
-        "settled": worker.unsettled is None and not state.commands_of(worker),
+        "settled": worker.workspace.unsettled is None and not state.commands_of(worker),
         "network": at.network,
         "evidence": msgspec.to_builtins(at.evaluated and at.evaluated.evidence),
         "lineage": [
@@ -113,7 +113,7 @@ def facts(history: History, at: Moment) -> dict[str, Any]:
             for one in state.lineage(worker.stage)
         ],
         "guidance": state.steering,
-        "memory": [fold.text for fold in folds if isinstance(fold, ev.MemoryFolded)],
+        "memory": [fold.text for fold in folds if isinstance(fold, ev.PromptCompacted)],
         "files": [
             {"path": path, "size": entry.size, "stored": path not in lacking}
             for path, entry in trees.walk(history.blobs, at.tree)
@@ -128,9 +128,10 @@ def describe(history: History, at: Moment) -> str:
     # Missing files come first, and installed packages last.
     files = sorted(known["files"], key=lambda file: (file["stored"], file["path"].startswith(".")))
     rejected = [
-        f"rejected at event {one.evaluation_seq}: {one.summary} ({one.reason})" for one in at.worker.rejected
+        f"rejected at event {one.evaluation_seq}: {one.summary} ({one.reason})"
+        for one in at.worker.draft.rejected
     ]
-    steps = sum(len(thread.steps) for thread in at.worker.threads)
+    steps = sum(len(thread.exchanges) for thread in at.worker.threads)
     sections = {
         "Evidence": [at.evidence]
         + ["It may depend on the network, which commands could reach."] * at.network,

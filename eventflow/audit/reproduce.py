@@ -20,9 +20,9 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
 from eventflow.core.units import clip
 from eventflow.core.values import Evidence, Pool
-from eventflow.tasks.package import Task
 from eventflow.runtime.scoring import score_tree
-from eventflow.runtime.setup import anchored, drift, make_sandbox
+from eventflow.runtime.seams import Plugins
+from eventflow.runtime.setup import drift, make_sandbox, with_absolute_paths
 from eventflow.runtime.tasks import checked_task
 from eventflow.store import trees
 from eventflow.store.database import Database
@@ -30,6 +30,7 @@ from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from eventflow.store.restore import write_tree
 from eventflow.store.snapshots import Snapshotter
+from eventflow.tasks.package import Task
 
 _MISSING = re.compile(r"No such file|FileNotFound|ModuleNotFound|command not found")
 
@@ -46,7 +47,9 @@ class Reproduction:
     causes: list[str]
 
 
-def reproduce(history: History, at: Moment, given: dict[str, Any], source: str | None) -> Reproduction:
+def reproduce(
+    plugins: Plugins, history: History, at: Moment, given: dict[str, Any], source: str | None
+) -> Reproduction:
     """`given` holds compute options. All work is done in a temporary folder."""
     evaluated, setup = at.evaluated, at.state.setup
     if evaluated is None or evaluated.evidence.score is None:
@@ -60,11 +63,12 @@ def reproduce(history: History, at: Moment, given: dict[str, Any], source: str |
         )
     history.require_whole(at.tree, at.ref)
     options = _options(history, setup.options, given)
+    trusted = history.folder is not None and at.state.researcher.sets_floor
     pool = probe_pool(options.cpus, options.gpus)
     with TemporaryDirectory(prefix="eventflow-", ignore_cleanup_errors=True) as temp:
         home = RunFolder(Path(temp).resolve())
-        task, _, _ = checked_task(source or history.state().task.source, options, home.path, setup)
-        sandbox = make_sandbox(task, options, home.path, [])
+        task, _, _ = checked_task(plugins, source or history.state().task.source, options, home.path, setup)
+        sandbox = make_sandbox(task, options, home.path, [], trusted=trusted)
         sandbox = replace(sandbox, hidden=(*sandbox.hidden, str(history.path.resolve())))
         with History(Database.create(home.database), home) as scratch:
             history.blobs.copy_to(scratch.blobs, trees.reachable(history.blobs, [at.tree]))
@@ -104,9 +108,9 @@ def _options(history: History, recorded: Options, given: dict[str, Any]) -> Opti
     if "ray" in given:
         raise EventflowError("`reproduce` runs on this machine. Leave out --ray, and run it on a node.")
     # An export may be a stranger's: it opens no door in the sandbox, and is run only inside one.
-    guest = Options(seed=recorded.seed, table=recorded.table, cpus=recorded.cpus, model="unknown")
+    guest = Options(seed=recorded.seed, table=recorded.table, cpus=recorded.cpus)
     own = replace(recorded, network=False, gpus=None, disk_bytes=None)
-    return anchored(replace(own if history.folder else guest, **given))
+    return with_absolute_paths(replace(own if history.folder else guest, **given))
 
 
 async def _run(

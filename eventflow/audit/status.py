@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from eventflow.core.budget import counted_stages
 from eventflow.core.errors import DamageError, EventflowError
 from eventflow.core.state import RunState, Worker
-from eventflow.runtime.result.folder import member_name
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 
@@ -62,7 +62,7 @@ def status(history: History, state: RunState) -> dict[str, Any]:
     if answer and history.folder and history.folder.result.exists():  # A fork has none until it is resumed.
         members = [
             {
-                "name": member_name(one),
+                "name": one.name,
                 "stage": one.stage,
                 "evaluation_seq": one.evaluation_seq,
                 "weight": weight,
@@ -105,7 +105,7 @@ def workers(state: RunState) -> list[dict[str, Any]]:
             "role": _role(state, worker) if worker.branch else None,
             "branch": worker.branch or None,
             "stage": worker.stage,
-            "retrying": worker.failure.message if worker.failure else None,
+            "retrying": worker.outage.failure.message if worker.outage else None,
             "commands": [
                 {
                     "seq": command.seq,
@@ -121,12 +121,12 @@ def workers(state: RunState) -> list[dict[str, Any]]:
 
 
 def _role(state: RunState, worker: Worker) -> str:
-    researcher = state.branch(worker).opened.researcher
-    return worker.thread.role if researcher == "model" else researcher
+    researcher = state.researcher_at(worker)
+    return worker.thread.role if researcher.converses else researcher.name
 
 
 def leases(state: RunState) -> list[dict[str, Any]]:
-    granted = (claim.lease for claim in state.claims.values() if claim.lease)
+    granted = (claim.lease for claim in state.lease_requests.values() if claim.lease)
     return [{"worker": one.worker, "node": one.node, "cpus": one.cpus, "gpus": one.gpus} for one in granted]
 
 
@@ -138,7 +138,7 @@ def budgets(state: RunState) -> dict[str, dict[str, float]]:
         "cost": (spent.known_cost, options.max_cost),
         "calls": (spent.calls, options.max_calls),
         "tokens": (spent.tokens, options.max_total_tokens),
-        "stages": (state.counted_stages if options.has_model else len(state.stages), options.max_stages),
+        "stages": (counted_stages(state), options.max_stages),
     }
     return {name: {"used": used, "limit": limit} for name, (used, limit) in limits.items() if limit}
 

@@ -9,8 +9,8 @@ from eventflow.compute.files import remove
 from eventflow.core import events as ev
 from eventflow.core.state import RunState
 from eventflow.runtime.result.folder import spare_folder
-from eventflow.store.gc import droppable, inventory, needed
 from eventflow.store.folder import RESERVE_BYTES, RunFolder
+from eventflow.store.gc import droppable, inventory, needed
 from eventflow.store.history import History
 
 
@@ -38,7 +38,7 @@ def collect(path: Path, *, dry_run: bool = False) -> dict[str, int]:
         # Even with no blob to drop, this frees the chunks and packs that an interrupted drop left.
         freed_bytes = history.blobs.drop(dropped.blobs)
         if dropped.blobs:
-            controller.record(ev.SweepFinished(stored_bytes=history.blobs.stored_bytes()))
+            controller.record(ev.GcFinished(stored_bytes=history.blobs.stored_bytes()))
         return _tally(history, dropped, freed_bytes)
 
 

@@ -45,7 +45,7 @@ def _judge(draft: Path) -> dict[str, object]:
     return {"score": 1 - len(faults) / len(checks), "message": "\n".join(faults) or "Every check passes."}
 
 
-if __name__ == "__main__":
+def main() -> None:
     folder = Path(sys.argv[1] if sys.argv[1:] else "draft")
     if not sys.argv[1:]:
         shutil.rmtree(folder, ignore_errors=True)
@@ -54,3 +54,7 @@ if __name__ == "__main__":
             found = asyncio.run(_try_draft(folder, Path(scratch, "package")))
         (folder / "checks.json").write_bytes(msgspec.json.encode(found))
     print(json.dumps(_judge(folder)))
+
+
+if __name__ == "__main__":
+    main()

@@ -7,13 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import eventflow
+from eventflow.benchmarks.draft_checks import DRAFTED
 from eventflow.compute.files import remove
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
-from eventflow.benchmarks.draft_checks import DRAFTED
-from eventflow.tasks.scaffold import new_package
 from eventflow.runtime import runs
 from eventflow.runtime.controller import Listener
+from eventflow.runtime.seams import Plugins
+from eventflow.tasks.scaffold import new_package
 
 _STEP = "python -I -m eventflow.benchmarks.draft_checks"
 _SETTINGS = f"""\
@@ -40,7 +41,13 @@ write a sample submission that the evaluator accepts, with a name such as `sampl
 
 
 def draft(
-    folder: Path, competition: Path, out: Path, options: Options, listener: Listener, notify: runs.Notify
+    plugins: Plugins,
+    folder: Path,
+    competition: Path,
+    out: Path,
+    options: Options,
+    listener: Listener,
+    notify: runs.Notify,
 ) -> RunState:
     """Write a package to `folder` with the best draft, none of which is run outside the sandbox."""
     task = out.with_name(f"{out.name}-task")
@@ -50,7 +57,7 @@ def draft(
             _write_task(task, folder, competition)
             mounts = (str(Path(eventflow.__file__).parent),)
             options = replace(options, stop_at_score=options.stop_at_score or 1.0, mounts=mounts)
-            state = runs.start(str(task), out, options, listener=listener, notify=notify)
+            state = runs.start(plugins, str(task), out, options, listener=listener, notify=notify)
         except BaseException:
             if not (out / "events.db").exists():  # Nothing began, so the same command can be typed again.
                 for made in (task, *folder.iterdir()):

@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from eventflow.benchmarks.grading_runs import grade_run
+from eventflow.benchmarks.suite import Entry
 from eventflow.core.errors import EventflowError
 from eventflow.core.events import Setup
 from eventflow.core.units import headline
-from eventflow.tasks.fingerprints import first_difference
-from eventflow.tables.predicting import grade_run
-from eventflow.benchmarks.suite import Entry
 from eventflow.store.database import disk_errors
+from eventflow.tasks.fingerprints import first_difference
 
 MEDALS = ("gold", "silver", "bronze")
 
@@ -137,7 +137,7 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
 
-def write_standings(out: Path, rows: dict[Entry, Row]) -> None:
+def write_results(out: Path, rows: dict[Entry, Row]) -> None:
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(field.name for field in dataclasses.fields(Row))

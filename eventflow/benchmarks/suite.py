@@ -17,12 +17,12 @@ import psutil
 from eventflow.compute.hardware import probe_pool
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState
-from eventflow.tasks.package import load_package
-from eventflow.tasks.sources import find_task
-from eventflow.tables.sources import competition_folder
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
+from eventflow.tables.sources import competition_folder
+from eventflow.tasks.package import load_package
+from eventflow.tasks.sources import find_task
 
 _POLL_S = 0.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -100,7 +100,7 @@ def cluster_shares(
     workers: int,
 ) -> list[Share]:
     """As many runs as the cluster holds at once, so that none spends its time waiting for a slot."""
-    from eventflow.compute import cluster
+    from eventflow.cluster import placement as cluster
 
     if any(amount and amount % workers for amount in each):
         raise EventflowError(

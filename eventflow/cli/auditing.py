@@ -253,7 +253,7 @@ def reproduce(run: Path | None, ref: str, source: str | None, as_json: bool, **v
     from eventflow.audit.replay import moment
 
     with _open(run) as history:
-        found = reproducing.reproduce(history, moment(history, ref), p.chosen(values), source)
+        found = reproducing.reproduce(p.plugins(), history, moment(history, ref), p.chosen(values), source)
     noise = format_error(found.noise)
     verdict = {
         "identical": "Identical: the artifact is the same, byte for byte.",

@@ -28,7 +28,7 @@ def stop(run: Path | None, pause: bool, source: str | None, as_json: bool) -> No
             drive(
                 path,
                 lambda listener, notify: runs.resume(
-                    path, {}, source=source, stop=True, listener=listener, notify=notify
+                    p.plugins(), path, {}, source=source, stop=True, listener=listener, notify=notify
                 ),
                 detach=False,
                 as_json=as_json,
@@ -70,7 +70,7 @@ def rewind(run: Path | None, ref: str, worker: str | None, source: str | None) -
     from eventflow.runtime import runs
 
     path = find_run(run, to_change=True)
-    request = runs.rewind(path, ref, worker, source)
+    request = runs.rewind(p.plugins(), path, ref, worker, source)
     leave_report(path, lambda notice: click.echo(notice, err=True))
     click.echo(f"{request.worker} of {path} goes on from {ref}, which is event {request.anchor.seq}.")
 

@@ -4,12 +4,15 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import MAX_WORKERS, parse_duration_ms, parse_size_bytes
+
+if TYPE_CHECKING:
+    from eventflow.runtime.seams import Plugins
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -172,3 +175,10 @@ def chosen(values: dict[str, Any]) -> dict[str, Any]:
     if table := {name: given.pop(name) for name in TableOptions.__struct_fields__ if name in given}:
         given["table"] = TableOptions(**table)
     return given | {name: dict(given[name]) for name in ("role_models", "model_options") if name in given}
+
+
+def plugins() -> "Plugins":
+    """Imported only by the commands that need them, so that the others start at once."""
+    from eventflow.plugins import PLUGINS
+
+    return PLUGINS

@@ -60,7 +60,14 @@ def run(
 
     def start(listener: "Listener", notify: "Notify") -> "RunState":
         return runs.start(
-            source, path, options, guidance=guidance, listener=listener, notify=notify, began_s=began_s
+            p.plugins(),
+            source,
+            path,
+            options,
+            guidance=guidance,
+            listener=listener,
+            notify=notify,
+            began_s=began_s,
         )
 
     with nullcontext(out) if out else runs.new_run_folder(source) as path:
@@ -100,7 +107,7 @@ def resume(
     drive(
         path,
         lambda listener, notify: runs.resume(
-            path, changes, source=source, guidance=guidance, listener=listener, notify=notify
+            p.plugins(), path, changes, source=source, guidance=guidance, listener=listener, notify=notify
         ),
         detach=bool(detach),
         as_json=as_json,

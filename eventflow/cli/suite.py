@@ -76,20 +76,22 @@ def suite(
     \b
     Example: eventflow suite concrete --seeds 3 --time 5m --out suites/first
     """
-    from eventflow.researchers.model.team import load_team
+    from eventflow.benchmarks import results
+    from eventflow.benchmarks import suite as suites
     from eventflow.core.options import Options
-    from eventflow.runtime import setup, standings
-    from eventflow.runtime import suite as suites
+    from eventflow.researchers.model.clients import model_clients
+    from eventflow.researchers.model.team import load_team
+    from eventflow.runtime import setup
 
-    options = setup.anchored(Options(**p.chosen(values | {"guidance": None})))
-    setup.model_clients(options, load_team(options.team), "")  # What every run would refuse is a wrong call.
+    options = setup.with_absolute_paths(Options(**p.chosen(values | {"guidance": None})))
+    model_clients(options, load_team(options.team), "")  # What every run would refuse is a wrong call.
     out, each = out.absolute(), (cpus_per_run, gpus_per_run)
     entries = suites.plan(sources, range(seed or 0, (seed or 0) + (seeds or 1)), out)
     if values["ray"]:
         shares = suites.cluster_shares(values["ray"], cpus, gpus, each, len(entries), values["workers"] or 1)
     else:
         shares = suites.local_shares(cpus, gpus, each, len(entries))
-    rows = {entry: standings.pending_row(entry) for entry in entries}
+    rows = {entry: results.pending_row(entry) for entry in entries}
 
     def notify(entry: suites.Entry, text: str) -> None:
         over = sum(row.state != "pending" for row in rows.values())
@@ -97,10 +99,10 @@ def suite(
 
     def settled(entry: suites.Entry) -> None:
         first = next(one for one in entries if one.task == entry.task)
-        row = rows[entry] = standings.read_row(entry, first, leaderboards)
-        standings.write_standings(out, rows)
+        row = rows[entry] = results.read_row(entry, first, leaderboards)
+        results.write_results(out, rows)
         score = row.score is not None and f"{row.metric} {format_score(row.score)} on {row.scored_on}"
-        medal = row.medal in standings.MEDALS and row.medal
+        medal = row.medal in results.MEDALS and row.medal
         notify(entry, ", ".join(part for part in (row.state, score, medal, row.problem) if part))
 
     flags, first_flags, settings = _for_the_runs(values)
@@ -108,8 +110,8 @@ def suite(
     with suites.claim(out, settings):
         _say(f"{len(entries)} runs, {len(shares)} at a time, with {' '.join(shares[0].flags)}", err=True)
         runner.run(entries)
-        standings.write_standings(out, rows)
-    summary = standings.summarize(rows)
+        results.write_results(out, rows)
+    summary = results.summarize(rows)
     p.print_json(summary) if as_json else _say(_in_words(summary, out))
     if runner.signalled or summary["runs"].keys() - {"ended", "failed"}:
         _say("The same command goes on with the runs that have not ended.", err=True)
@@ -119,8 +121,8 @@ def suite(
 
 def _for_the_runs(values: dict[str, Any]) -> tuple[list[str], list[str], dict[str, Any]]:
     """The flags for every run and resume, those for a new run alone, and the settings that must stay."""
+    from eventflow.compute.secrets import without_secrets
     from eventflow.core.values import TableOptions
-    from eventflow.runtime.setup import without_secrets
 
     ctx, flags, first_flags, settings = click.get_current_context(), list[str](), list[str](), {}
     for option in ctx.command.params:

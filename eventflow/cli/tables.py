@@ -26,10 +26,12 @@ def predict(run: Path | None, rows: Path, out: Path, source: str | None) -> None
     Example: eventflow predict --data next-month.csv --out forecast.csv
     """
     from eventflow.audit.status import find_run
-    from eventflow.runtime import predicting
+    from eventflow.tables import predicting
     from eventflow.ui.text import printable
 
-    predicting.predict(find_run(run), rows, out, source, lambda text: click.echo(printable(text), err=True))
+    predicting.predict(
+        p.plugins(), find_run(run), rows, out, source, lambda text: click.echo(printable(text), err=True)
+    )
     click.echo(f"Wrote {out}")
 
 
@@ -50,7 +52,7 @@ def grade(
     Example: eventflow grade --jsonl runs.jsonl
     """
     from eventflow.audit.status import find_run
-    from eventflow.tables.predicting import grade_run, list_for_mlebench
+    from eventflow.benchmarks.grading_runs import grade_run, list_for_mlebench
     from eventflow.ui.text import printable
 
     graded = grade_run(find_run(run), leaderboards, source)

@@ -33,9 +33,10 @@ def list_tasks(as_json: bool) -> None:
 
     from eventflow.tasks.sources import builtin_tasks
 
+    builtins = builtin_tasks(p.plugins().task_kinds)
     if as_json:
-        return p.print_json(msgspec.to_builtins(builtin_tasks()))
-    for builtin in builtin_tasks():
+        return p.print_json(msgspec.to_builtins(builtins))
+    for builtin in builtins:
         click.echo(f"{builtin.name:16}{builtin.summary}{' (needs --model)' if builtin.needs_model else ''}")
     return None
 
@@ -54,8 +55,8 @@ def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) ->
     \b
     Example: eventflow task new my-task --from ~/my-repository
     """
-    from eventflow.tasks.scaffold import new_package
     from eventflow.tables.sources import competition_folder
+    from eventflow.tasks.scaffold import new_package
 
     if source and paper:
         raise EventflowError("--from and --paper make different kinds of task. Give one of them.")
@@ -68,21 +69,21 @@ def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) ->
     name = shlex.quote(os.path.join(".", folder))
     if competition and values["model"] not in (None, "baseline"):
         _draft(folder, name, competition, values)
-    steps = new_package(folder, source, paper)
+    steps = new_package(folder, source, paper, competition)
     click.echo(f"Wrote {folder}. {steps}\nThen: eventflow task check {name}")
 
 
 def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -> NoReturn:
     from eventflow.audit.status import exit_code
-    from eventflow.core.options import Options
     from eventflow.benchmarks.drafting import draft
+    from eventflow.core.options import Options
     from eventflow.runtime.runs import new_run_folder
     from eventflow.ui.progress import Progress
     from eventflow.ui.text import printable
 
     options = Options(**p.chosen(values))
     with new_run_folder("draft") as out, Progress(out, plain=False) as progress:
-        state = draft(folder, competition, out, options, progress.event, progress.notice)
+        state = draft(p.plugins(), folder, competition, out, options, progress.event, progress.notice)
     if state.best and state.best.score == 1:
         click.echo(
             f"Wrote {folder}. A model wrote its code, which will run without a sandbox: read split.py, "
@@ -125,6 +126,7 @@ def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool
 
     import msgspec
 
+    from eventflow.core.options import Options
     from eventflow.core.values import TableOptions
     from eventflow.tasks.checks import full_checks, trial_sandbox
     from eventflow.tasks.sources import open_task
@@ -134,7 +136,8 @@ def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool
         raise EventflowError(f"--python {python} is not a program. Give a path such as .venv/bin/python.")
 
     async def collect(build_dir: Path) -> list[dict[str, str]]:
-        opened, checks = open_task(source, TableOptions(**table), 0, build_dir), []
+        opened = open_task(p.plugins().task_kinds, source, Options(table=TableOptions(**table)), build_dir)
+        checks = []
         async for result in full_checks(opened, trial_sandbox(opened, interpreter, mount)):
             checks.append(msgspec.structs.asdict(result))
             if not as_json:

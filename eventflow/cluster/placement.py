@@ -14,10 +14,10 @@ from weakref import WeakSet
 from msgspec.structs import replace
 
 from eventflow import __version__
+from eventflow.cluster.node import Slot, survey
 from eventflow.compute.gpu_trial import trial_failure, trial_launch
 from eventflow.compute.interface import Sandbox, WorkspaceLostError
 from eventflow.compute.mounts import pretrained_models
-from eventflow.cluster.node import Slot, survey
 from eventflow.compute.threads import in_thread
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
@@ -100,14 +100,14 @@ def slot_size(nodes: list[Node], workers: int, cpus: int | None, gpus: int | Non
     return cpus, gpus
 
 
-class Cluster:
+class RayCluster:
     """One run's use of a cluster. `environment` and `enforcement` describe its slots."""
 
     def __init__(self, options: Options, sandbox: Sandbox) -> None:
         assert options.ray
         nodes, gpus = connect(options.ray), None if options.gpus is None else count_gpus(options.gpus)
         self._cpus, self._gpus = slot_size(nodes, options.workers, options.cpus, gpus)
-        self.notices = []
+        self.notices: list[str] = []
         if gpus is None and not self._gpus and (fitting := room(nodes, 1, 1)):
             self.notices.append(
                 f"Using no GPU: on Ray a worker keeps its GPU for the whole run, and only {fitting} of "

@@ -13,8 +13,8 @@ import ray
 from msgspec.structs import replace
 from ray.exceptions import RayError, RayTaskError
 
-from eventflow.compute.interface import Completion, Launch, Process, Snapshot, ToolError, WorkspaceLostError
 from eventflow.cluster.node import parcels, pieces_of
+from eventflow.compute.interface import Completion, Launch, Process, Snapshot, ToolError, WorkspaceLostError
 from eventflow.compute.supervisor import GRACE_S
 from eventflow.compute.threads import in_thread
 from eventflow.core.errors import EventflowError

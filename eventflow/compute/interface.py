@@ -1,10 +1,12 @@
 """The one way to touch a workspace. Only plain values cross it, so another machine can stand behind it."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol
 
-from eventflow.core.values import Change, Outcome, SandboxMode, Usage, Value
+from eventflow.core.values import Change, Enforcement, Environment, Outcome, Pool, SandboxMode, Usage, Value
 from eventflow.core.values import Process as Process
+from eventflow.store.blobs import BlobStore
 
 
 class Sandbox(Value, frozen=True, kw_only=True):
@@ -96,3 +98,24 @@ class Workspace(Protocol):
         """Make the workspace, or just the paths in `only` (as `Change` spells them), equal to the tree."""
 
     async def close(self) -> None: ...
+
+
+class Cluster(Protocol):
+    """Other machines that workspaces are placed on. `environment` and `enforcement` describe their slots."""
+
+    environment: Environment
+    enforcement: Enforcement
+    notices: list[str]
+
+    async def place(
+        self,
+        store: BlobStore,
+        tree: str,
+        ignore: Sequence[str],
+        data: Callable[[], dict[str, str]],
+        scratch: Path,
+    ) -> tuple[Workspace, Pool]:
+        """Wait for a slot, and build the workspace there. `data` lists the task's files by name and path."""
+
+    async def drop(self, hashes: Sequence[str]) -> None:
+        """What the log has let go of, the nodes need not keep."""

@@ -7,8 +7,11 @@ name that only might hold one, such as SORT_KEY, the value must look randomly ge
 import functools
 import os
 import re
+from typing import Any
 from urllib.parse import unquote
 
+WITHHELD = "[secret]"
+_SECRET_OPTION = re.compile("api.?key|token$|secret|password|authorization", re.IGNORECASE)
 # A shorter secret turns up in ordinary text by chance, so text is not searched for it.
 _SHORTEST = 8
 
@@ -60,7 +63,7 @@ def secret_in(text: str) -> str | None:
 def redact(text: str) -> str:
     """Replace every known secret."""
     for secret in sorted(known_secrets(), key=len, reverse=True):
-        text = text.replace(secret, "[secret]")
+        text = text.replace(secret, WITHHELD)
     return text
 
 
@@ -129,3 +132,14 @@ def _looks_generated(value: str) -> bool:
         if len(lengths) >= 5 and len(run) <= 4 * len(lengths):
             return True
     return False
+
+
+def without_secrets(value: Any, *, named: bool = False, key: str = "") -> Any:
+    """A JSON value with known secrets removed; if `named`, also the strings under keys that say so."""
+    if isinstance(value, dict):
+        return {name: without_secrets(item, named=named, key=name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [without_secrets(item, named=named, key=key) for item in value]
+    if isinstance(value, str):
+        return WITHHELD if named and _SECRET_OPTION.search(key) else redact(value)
+    return value

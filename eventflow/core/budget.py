@@ -1,9 +1,18 @@
-"""Budgets, deadlines and stop rules. All of them count over every resume of a run."""
+"""What a run has spent, its deadlines and its stop rules. All of them count over every resume."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.options import DEFAULT_TIME_MS
-from eventflow.core.state import RunState
-from eventflow.core.values import gain
+from eventflow.core.researchers import floor_pending, floor_researcher
+from eventflow.core.values import Spend, Usage, gain
+
+if TYPE_CHECKING:
+    from eventflow.core.state import RunState, Worker
 
 HEARTBEAT_MS = 5_000
 OVERTIME_MS = 3_000  # Past --time, for warned commands to exit and their work to be stored.
@@ -21,13 +30,69 @@ RAISE_TO_GO_ON: dict[ev.StopReason, str] = {
 }
 
 
+class Resources(msgspec.Struct, kw_only=True):
+    calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    known_cost: float = 0.0
+    unpriced_calls: int = 0
+    commands: int = 0
+    command_ms: int = 0
+    cpu_ms: int = 0
+    peak_memory_bytes: int = 0
+    gpu_memory_bytes: int = 0
+    gpu_busy_ms: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> float | None:
+        """In USD; None once any call had no known price."""
+        return None if self.unpriced_calls else round(self.known_cost, 9)
+
+    def add_call(self, spend: Spend) -> None:
+        self.calls += 1
+        self.input_tokens += spend.input_tokens
+        self.cached_tokens += spend.cached_tokens
+        self.output_tokens += spend.output_tokens
+        if spend.cost is None:
+            self.unpriced_calls += 1
+        else:
+            self.known_cost += spend.cost
+
+    def add_usage(self, usage: Usage) -> None:
+        self.command_ms += usage.elapsed_ms
+        self.cpu_ms += usage.cpu_ms
+        self.peak_memory_bytes = max(self.peak_memory_bytes, usage.peak_memory_bytes)
+        if usage.gpu_memory_bytes:
+            self.gpu_memory_bytes = max(self.gpu_memory_bytes, usage.gpu_memory_bytes)
+        if usage.gpu_percent:
+            self.gpu_busy_ms += round(usage.elapsed_ms * usage.gpu_percent / 100)
+
+
+def charge_call(state: RunState, worker: Worker, spend: Spend) -> None:
+    state.resources.add_call(spend)
+    worker.draft.resources.add_call(spend)
+
+
+def charge_usage(state: RunState, worker: Worker, usage: Usage) -> None:
+    state.resources.add_usage(usage)
+    worker.draft.resources.add_usage(usage)
+
+
+# Time
+
+
 def research_deadline_ms(state: RunState) -> int | None:
     """Research stops early by what the final answer should take, but by at most a fifth of the time."""
     time_ms = state.options.time_ms
     if time_ms is None:
         return None
     needed_ms = state.evaluation_ms + _blend_ms(state)
-    if state.task.has_test_rows:
+    if state.task.refittable:
         # A rerun trains on a quarter more rows than the run that was timed.
         needed_ms += sum(member.elapsed_ms for member in state.candidates[:BLEND_MEMBERS]) * 3 // 2
     return time_ms - min(needed_ms, time_ms // 5)
@@ -37,18 +102,17 @@ def _blend_ms(state: RunState) -> int:
     """To try a candidate in the blend, or to mix a member in, takes at most about as long as to score it."""
     if not state.candidates:
         return 0
-    mixes = 2 if state.task.has_test_rows else 1
+    mixes = 2 if state.task.refittable else 1
     files = len(state.candidates) + mixes * min(len(state.candidates), BLEND_MEMBERS)
     return _BLEND_START_MS + files * state.candidates[0].scoring_ms
 
 
 def floor_deadline_ms(state: RunState) -> int | None:
-    """Beside a model, the baseline researcher has a tenth of the time."""
-    options = state.options
-    if (
-        not (options.has_model and options.baseline and state.task.table and state.branches)
-        or state.floor_set
-    ):
+    """A researcher that searches for the floor, before another takes over, has a tenth of the time."""
+    if not floor_pending(state) or not state.branches:
+        return None
+    first = floor_researcher(state)
+    if first is None or not first.searches:
         return None
     return state.branches[0].opened.clock_ms + (state.options.time_ms or DEFAULT_TIME_MS) // 10
 
@@ -76,20 +140,19 @@ def overdue(state: RunState) -> bool:
 def next_deadline_ms(state: RunState) -> int:
     """When the controller must next record that time has passed."""
     moments = [research_deadline_ms(state), halt_deadline_ms(state)]
-    moments += [w.failure.clock_ms + w.failure.wait_ms for w in state.workers.values() if w.failure]
+    moments += [worker.outage.retry_at_ms for worker in state.workers.values() if worker.outage]
     later = [moment for moment in moments if moment is not None and moment > state.clock_ms]
     return min([state.clock_ms + HEARTBEAT_MS, *later])
 
 
-def calls_in_flight(state: RunState) -> int:
-    asking = (worker for worker in state.workers.values() if worker.phase in ("prompting", "thinking"))
-    return sum(1 for worker in asking if worker.turn and worker.turn.model)
+# Stop rules
 
 
 def spent_on_calls(state: RunState) -> ev.StopReason | None:
     """The budget, if any, that lets no further model call start."""
-    options, spent = state.options, state.resources
-    if options.max_calls is not None and spent.calls + calls_in_flight(state) >= options.max_calls:
+    options = state.options
+    spent = state.resources
+    if options.max_calls is not None and spent.calls + _calls_in_flight(state) >= options.max_calls:
         return "calls"
     if options.max_cost is not None and round(spent.known_cost, 9) >= options.max_cost:
         return "cost"
@@ -98,33 +161,42 @@ def spent_on_calls(state: RunState) -> ev.StopReason | None:
     return None
 
 
+def _calls_in_flight(state: RunState) -> int:
+    asking = (worker for worker in state.workers.values() if worker.phase in ("prompting", "thinking"))
+    return sum(1 for worker in asking if worker.turn and worker.turn.request.model)
+
+
+def counted_stages(state: RunState) -> int:
+    """The stages that --max-stages limits. A floor that another researcher set is outside the limit."""
+    return len(state.stages) if state.researcher.sets_floor else state.stages_above_floor
+
+
 def stages_full(state: RunState) -> bool:
-    """Beside a model, the floor's stages are outside the limit."""
-    made = state.counted_stages if state.options.has_model else len(state.stages)
-    return state.options.max_stages is not None and made >= state.options.max_stages
+    limit = state.options.max_stages
+    return limit is not None and counted_stages(state) >= limit
 
 
 def stop_rule(state: RunState) -> ev.StopReason | None:
     """The rule, if any, that ends research whatever the workers are doing."""
-    options, best, deadline_ms = state.options, state.best, research_deadline_ms(state)
     if state.stop_asked:
         return "stopped"
-    if best and options.stop_at_score is not None:
-        reached = gain(state.task.direction, best.score, options.stop_at_score) >= 0
-        if reached:
-            return "score"
+    target = state.options.stop_at_score
+    if target is not None and state.best and gain(state.task.direction, state.best.score, target) >= 0:
+        return "score"
     if stages_full(state):
         return "stages"
+    deadline_ms = research_deadline_ms(state)
     if deadline_ms is not None and state.clock_ms >= deadline_ms:
         return "time"
-    if state.barren_branches >= options.patience and (state.floor_set or not options.has_model):
+    if state.barren_branches >= state.options.patience and not floor_pending(state):
         return "patience"
     return None
 
 
-def progress(state: RunState) -> float:
-    """The share that is spent of the tightest budget."""
-    options, spent = state.options, state.resources
+def share_spent(state: RunState) -> float:
+    """Of the tightest budget."""
+    options = state.options
+    spent = state.resources
     budgets = [
         (state.clock_ms, options.time_ms),
         (spent.calls, options.max_calls),
@@ -134,9 +206,11 @@ def progress(state: RunState) -> float:
     return max((used / limit for used, limit in budgets if limit), default=0.0)
 
 
-def standing(state: RunState) -> ev.Standing:
-    options, spent, best = state.options, state.resources, state.best
-    return ev.Standing(
+def budget_left(state: RunState) -> ev.BudgetLeft:
+    options = state.options
+    spent = state.resources
+    best = state.best
+    return ev.BudgetLeft(
         time_ms=time_left_ms(state),
         calls=options.max_calls and max(options.max_calls - spent.calls, 0),
         cost=options.max_cost and max(round(options.max_cost - spent.known_cost, 6), 0.0),

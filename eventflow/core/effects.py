@@ -3,15 +3,18 @@
 from typing import Literal, NamedTuple
 
 from eventflow.core import events as ev
+from eventflow.core.leases import queued
+from eventflow.core.machine import Phase
+from eventflow.core.researchers import winding_down
 from eventflow.core.state import RunState, Worker
-from eventflow.core.steps import retiring, unplaced
+from eventflow.core.workspace import unplaced
 
 Kind = Literal[
-    "place", "restore", "turn", "tool", "capture", "undo", "evaluate", "command", "stop", "sweep", "blend",
+    "place", "restore", "turn", "tool", "capture", "undo", "evaluate", "command", "stop", "gc", "blend",
     "rerun", "mix",
 ]  # fmt: skip
 
-_IN_WORKSPACE: dict[str, Kind] = {
+_IN_WORKSPACE: dict[Phase, Kind] = {
     "restoring": "restore",
     "acting": "tool",
     "capturing": "capture",
@@ -33,32 +36,28 @@ class Effect(NamedTuple):
 def effects(state: RunState) -> list[Effect]:
     wanted = [effect for worker in state.workers.values() for effect in _of_worker(state, worker)]
     for command in state.commands.values():
-        if _may_start(state, command.seq):
+        if not queued(state, command.seq):
             wanted.append(Effect("command", command.seq, command.worker))
             if command.stopping:
                 wanted.append(Effect("stop", command.seq, command.worker))
-    if state.sweep_seq is not None:
-        wanted.append(Effect("sweep", state.sweep_seq))
-    if state.final.request and _may_start(state, state.final.request_seq):
+    if state.disk.gc_seq is not None:
+        wanted.append(Effect("gc", state.disk.gc_seq))
+    if state.final.request and not queued(state, state.final.request_seq):
         wanted.append(Effect(_FINAL[type(state.final.request)], state.final.request_seq))
     return wanted
 
 
-def _may_start(state: RunState, seq: int) -> bool:
-    return seq not in state.claims or state.claims[seq].lease is not None
-
-
 def _of_worker(state: RunState, worker: Worker) -> list[Effect]:
-    if state.halted and not worker.tended:
+    if state.halted and not worker.next_branch.while_halted:
         return []
     wanted = []
     if unplaced(state, worker):
-        if state.status == "researching" and not retiring(state, worker) and state.sweep_seq is None:
+        if state.status == "researching" and not winding_down(state, worker) and state.disk.gc_seq is None:
             wanted.append(Effect("place", 0, worker.name))
     elif kind := _IN_WORKSPACE.get(worker.phase):
         wanted.append(Effect(kind, worker.phase_seq, worker.name))
-    if worker.phase in ("prompting", "thinking"):
-        wanted.append(Effect("turn", worker.turn_seq, worker.name))
-    if worker.phase == "evaluating" and _may_start(state, worker.phase_seq):
+    if worker.turn and worker.phase in ("prompting", "thinking"):
+        wanted.append(Effect("turn", worker.turn.seq, worker.name))
+    if worker.phase == "evaluating" and not queued(state, worker.phase_seq):
         wanted.append(Effect("evaluate", worker.phase_seq, worker.name))
     return wanted

@@ -2,6 +2,7 @@
 result, a timer or a user's request.
 
 Tags and fields are stored, so none is ever renamed or reused, and a new field needs a constant default.
+Where the code has a better word than the log, `field(name=...)` gives the stored one.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from operator import or_
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import msgspec
+from msgspec import field
 
 from eventflow.core.actions import ToolCall
 from eventflow.core.options import Options, Team
@@ -24,12 +26,12 @@ from eventflow.core.values import (
     Process,
     Spend,
     TaskInfo,
+    Traits,
     Usage,
     Value,
 )
 
-Researcher = Literal["model", "baseline", "floor"]
-Purpose = Literal["act", "anchor", "fold"]
+Purpose = Literal["act", "anchor", "fold"]  # The last is the stored word for a compaction.
 Trigger = Literal["start", "handover", "finish", "plateau", "failures", "repeats", "idle", "timebox", "user"]
 StopReason = Literal[
     "time", "cost", "tokens", "calls", "stages", "score", "patience", "exhausted", "stopped", "context"
@@ -93,6 +95,8 @@ class Setup(Value, frozen=True, kw_only=True):
     pool: Pool
     sandbox: Enforcement
     windows: dict[str, int] = {}  # The context window of each model, in tokens, where it is known.
+    researchers: tuple[Traits, ...] = ()  # The one that sets the floor, if another follows; the run's own.
+    remote: bool = False  # Workspaces are placed on the nodes of a cluster.
 
 
 class Anchor(Value, frozen=True, kw_only=True):
@@ -103,10 +107,10 @@ class Anchor(Value, frozen=True, kw_only=True):
     stage: int | None  # The stage that the tree descends from.
 
 
-class Fold(Value, frozen=True, kw_only=True):
-    """The oldest steps, or else the oldest summaries, that become one summary."""
+class Compaction(Value, frozen=True, kw_only=True):
+    """The oldest exchanges, or else the oldest summaries, that become one summary."""
 
-    steps: int = 0
+    exchanges: int = field(default=0, name="steps")
     summaries: int = 0
     limit_chars: int
 
@@ -117,7 +121,7 @@ class Check(Value, frozen=True, kw_only=True):
     detail: str
 
 
-class Standing(Value, frozen=True, kw_only=True):
+class BudgetLeft(Value, frozen=True, kw_only=True):
     """What is left of each budget that is set, and the best result."""
 
     time_ms: int | None = None
@@ -230,7 +234,7 @@ class WorkerLost(Event, frozen=True, kw_only=True, tag="worker_lost"):
 
 
 class WorkInterrupted(Decision, frozen=True, kw_only=True, tag="work_interrupted"):
-    """What the worker was doing is given up; with no worker, a step of the final answer or a sweep is."""
+    """What the worker was doing is given up; with no worker, a step of the final answer or a gc is."""
 
     refusal: Refusal | None = None  # How the open tool call is answered, when a wait was too long.
 
@@ -251,7 +255,7 @@ class BranchOpened(Decision, frozen=True, kw_only=True, tag="branch_opened"):
     """A direction begins at an anchor, from which the workspace is now rebuilt."""
 
     branch: int
-    researcher: Researcher
+    researcher: str
     trigger: Trigger
     anchor: Anchor
     current: bool = False  # The anchor is the workspace as it stands, so recent steps stay in memory.
@@ -273,13 +277,13 @@ class WorkspaceRestored(Event, frozen=True, kw_only=True, tag="workspace_restore
 
 
 class TurnRequested(Decision, frozen=True, kw_only=True, tag="turn_requested"):
-    """The researcher is asked to act, choose an anchor or fold memory. With no model, a rule answers."""
+    """The researcher is asked to act, choose an anchor or summarize. With no model, a rule answers."""
 
     purpose: Purpose
     role: str
     model: str | None = None
     limit_chars: int = 0
-    fold: Fold | None = None
+    compaction: Compaction | None = field(default=None, name="fold")
 
 
 class PromptSent(Event, frozen=True, kw_only=True, tag="prompt_sent"):
@@ -290,7 +294,7 @@ class PromptSent(Event, frozen=True, kw_only=True, tag="prompt_sent"):
     messages: tuple[str, ...]
     tools: str
     chars: int
-    fixed_chars: int  # The part that no fold can shrink.
+    fixed_chars: int  # The part that no compaction can shrink.
     estimate: Spend  # What is charged if no answer is ever recorded.
 
 
@@ -332,17 +336,17 @@ class ModelFailed(Event, frozen=True, kw_only=True, tag="model_failed"):
 
 
 class StepProposed(Event, frozen=True, kw_only=True, tag="step_proposed"):
-    """A researcher that is no model answered. With no calls, its ideas are spent."""
+    """A researcher that does not converse answered. With no calls, its ideas are spent."""
 
     calls: tuple[ToolCall, ...] = ()
     idea: str | None = None
     short_of_time: bool = False  # Ideas are left, but none fits the time.
 
 
-class MemoryFolded(Event, frozen=True, kw_only=True, tag="memory_folded"):
+class PromptCompacted(Event, frozen=True, kw_only=True, tag="memory_folded"):
     """Old steps or summaries became one summary. What they said can still be recalled."""
 
-    fold: Fold
+    compaction: Compaction = field(name="fold")
     by: Literal["model", "rule"]
     text: str
 
@@ -393,7 +397,7 @@ class ToolAnswered(Decision, frozen=True, kw_only=True, tag="tool_answered"):
     results: tuple[int, ...] = ()
     refusal: Refusal | None = None
     detail: str = ""
-    standing: Standing
+    budget_left: BudgetLeft = field(name="standing")
 
 
 class CommandRequested(Decision, frozen=True, kw_only=True, tag="command_requested"):
@@ -482,7 +486,7 @@ class WritesRefused(Decision, frozen=True, kw_only=True, tag="writes_refused"):
     tree: str
 
 
-class SweepRequested(Decision, frozen=True, kw_only=True, tag="sweep_requested"):
+class GcRequested(Decision, frozen=True, kw_only=True, tag="sweep_requested"):
     """The run is over its disk limit, so blobs that nothing needs are dropped."""
 
 
@@ -493,8 +497,8 @@ class BlobsDropped(Event, frozen=True, kw_only=True, tag="blobs_dropped"):
     size_bytes: int
 
 
-class SweepFinished(Event, frozen=True, kw_only=True, tag="sweep_finished"):
-    """What the run stores after a sweep."""
+class GcFinished(Event, frozen=True, kw_only=True, tag="sweep_finished"):
+    """What the run stores after a gc."""
 
     stored_bytes: int
 

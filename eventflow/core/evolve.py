@@ -7,26 +7,89 @@ a copy for each event would make long logs slow to fold.
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from eventflow.core import (
+    branches,
+    commands,
+    compaction,
+    conversation,
+    delegation,
+    disk,
+    final_answer,
+    leases,
+    lifecycle,
+    model_failures,
+    stages,
+    tool_calls,
+    turns,
+    worker,
+    workspace,
+)
 from eventflow.core import events as ev
-from eventflow.core import evolve_research, evolve_run, evolve_work
 from eventflow.core.errors import IllegalMoveError
-from eventflow.core.machine import NEXT_PHASE, WAKERS, Phase
+from eventflow.core.machine import Phase, moves_of
 from eventflow.core.state import RunState
 
-_Handler = Callable[[RunState, Any], None]
+
+def _nothing_more(state: RunState, event: ev.Event) -> None:
+    """For an event that moves only the clock or a worker's phase."""
 
 
-def _rules() -> dict[type[ev.Event], tuple[_Handler, dict[str, Phase] | None]]:
-    """Each event type has one handler, `on_<type>`, and its moves in the worker machine if it has any."""
-    handlers = vars(evolve_run) | vars(evolve_work) | vars(evolve_research)
-    tags = {kind: str(kind.__struct_config__.tag) for kind in ev.EVENT_TYPES}
-    return {
-        kind: (handlers[f"on_{tag}"], None if tag in WAKERS else NEXT_PHASE.get(tag))
-        for kind, tag in tags.items()
-    }
-
-
-_RULES = _rules()
+HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
+    ev.RunStarted: lifecycle.on_run_started,
+    ev.RunResumed: lifecycle.on_run_resumed,
+    ev.RunForked: lifecycle.on_run_forked,
+    ev.Heartbeat: _nothing_more,
+    ev.CrashNoticed: lifecycle.on_crash_noticed,
+    ev.Steered: conversation.on_steered,
+    ev.RewindRequested: lifecycle.on_rewind_requested,
+    ev.StopRequested: lifecycle.on_stop_requested,
+    ev.PauseRequested: lifecycle.on_pause_requested,
+    ev.RunPaused: lifecycle.on_run_paused,
+    ev.ResearchEnded: lifecycle.on_research_ended,
+    ev.RunEnded: lifecycle.on_run_ended,
+    ev.SlotReserved: workspace.on_slot_reserved,
+    ev.WorkerLost: workspace.on_worker_lost,
+    ev.WorkInterrupted: worker.on_work_interrupted,
+    ev.WorkerStopped: worker.on_worker_stopped,
+    ev.BranchEnded: branches.on_branch_ended,
+    ev.BranchOpened: branches.on_branch_opened,
+    ev.WorkspaceRestored: workspace.on_workspace_restored,
+    ev.TurnRequested: turns.on_turn_requested,
+    ev.PromptSent: turns.on_prompt_sent,
+    ev.ModelReplied: turns.on_model_replied,
+    ev.ModelFailed: model_failures.on_model_failed,
+    ev.StepProposed: turns.on_step_proposed,
+    ev.PromptCompacted: compaction.on_prompt_compacted,
+    ev.RoleDelegated: delegation.on_role_delegated,
+    ev.RoleReturned: delegation.on_role_returned,
+    ev.ToolCalled: tool_calls.on_tool_called,
+    ev.ToolStarted: tool_calls.on_tool_started,
+    ev.ToolFinished: tool_calls.on_tool_finished,
+    ev.ToolAnswered: tool_calls.on_tool_answered,
+    ev.CommandRequested: commands.on_command_requested,
+    ev.CommandAwaited: commands.on_command_awaited,
+    ev.CommandStopRequested: commands.on_command_stop_requested,
+    ev.CommandStarted: commands.on_command_started,
+    ev.CommandFinished: commands.on_command_finished,
+    ev.LeaseGranted: leases.on_lease_granted,
+    ev.LeaseReleased: leases.on_lease_released,
+    ev.SnapshotRequested: _nothing_more,
+    ev.SnapshotTaken: workspace.on_snapshot_taken,
+    ev.WritesRefused: workspace.on_writes_refused,
+    ev.GcRequested: disk.on_gc_requested,
+    ev.BlobsDropped: _nothing_more,
+    ev.GcFinished: disk.on_gc_finished,
+    ev.EvaluationRequested: stages.on_evaluation_requested,
+    ev.Evaluated: stages.on_evaluated,
+    ev.GateDecided: stages.on_gate_decided,
+    ev.BlendRequested: final_answer.begin_step,
+    ev.Blended: final_answer.on_blended,
+    ev.RerunRequested: final_answer.on_rerun_requested,
+    ev.RerunFinished: final_answer.on_rerun_finished,
+    ev.MixRequested: final_answer.begin_step,
+    ev.Mixed: final_answer.on_mixed,
+}
+_MOVES = {kind: moves_of(str(kind.__struct_config__.tag)) for kind in HANDLERS}
 
 
 def evolve(state: RunState | None, event: ev.Event) -> RunState:
@@ -34,26 +97,29 @@ def evolve(state: RunState | None, event: ev.Event) -> RunState:
     if state is None:
         if not isinstance(event, ev.RunStarted):
             raise IllegalMoveError(f"event 1 is {event.type}, but a run begins with run_started")
-        return evolve_run.begin(event)
-    handler, moves = _RULES[type(event)]
-    phase = None
+        return lifecycle.begin(event)
+    kind = type(event)
+    phase: Phase | None = None
     if (name := event.worker) is not None:
-        if (worker := state.workers.get(name)) is None:
+        mover = state.workers.get(name)
+        if mover is None:
             raise IllegalMoveError(f"event {state.seq + 1} names the unknown worker {name}")
-        if moves and (phase := moves.get(worker.phase)) is None:
+        if (moves := _MOVES[kind]) and (phase := moves.get(mover.phase)) is None:
             raise IllegalMoveError(
-                f"event {state.seq + 1} is {event.type}, no legal move while {name} is {worker.phase}"
+                f"event {state.seq + 1} is {event.type}, no legal move while {name} is {mover.phase}"
             )
     state.seq += 1
     state.clock_ms = event.clock_ms
     try:
-        handler(state, event)
+        HANDLERS[kind](state, event)
     except (LookupError, AssertionError) as error:
         raise IllegalMoveError(
             f"event {state.seq} is {event.type}, which nothing before it allows"
         ) from error
-    if phase and worker and phase != worker.phase:
-        worker.phase, worker.phase_seq, worker.request = phase, state.seq, event
+    if phase and mover and phase != mover.phase:
+        mover.phase = phase
+        mover.phase_seq = state.seq
+        mover.request = event
     return state
 
 

@@ -5,12 +5,15 @@ from math import isfinite
 
 from eventflow.core import events as ev
 from eventflow.core.budget import stages_full
-from eventflow.core.state import RunState, Stage, Worker
+from eventflow.core.stages import Stage
+from eventflow.core.state import RunState, Worker
 from eventflow.core.units import format_score
 from eventflow.core.values import Evidence, gain
 
 
-def judge(state: RunState, worker: Worker, evaluated: ev.Evaluated) -> ev.GateDecided:
+def judge(state: RunState, worker: Worker) -> ev.GateDecided:
+    evaluated = worker.request
+    assert isinstance(evaluated, ev.Evaluated)
     rival = state.stage(state.branch(worker).rival)
     trace: list[ev.Check] = []
     for name, passed, detail in _checks(state, evaluated, rival):
@@ -28,19 +31,18 @@ def judge(state: RunState, worker: Worker, evaluated: ev.Evaluated) -> ev.GateDe
         branch=worker.branch,
         stage=len(state.stages) + 1 if accepted else None,
         parent=worker.stage,
-        since_seq=worker.since_seq,
+        since_seq=worker.draft.since_seq,
         within_noise=within_noise,
     )
 
 
 def _checks(state: RunState, evaluated: ev.Evaluated, rival: Stage | None) -> Iterator[tuple[str, bool, str]]:
     """Each check in turn. The caller stops at the first that fails, so each may rely on those before."""
-    evidence, name, change = evaluated.evidence, state.task.artifact, evaluated.task_change
-    yield (
-        "task",
-        change is None,
-        f"the task changed: {change}" if change else "the task and data are unchanged",
-    )
+    evidence = evaluated.evidence
+    name = state.task.artifact
+    if evaluated.task_change:
+        yield "task", False, f"the task changed: {evaluated.task_change}"
+    yield "task", True, "the task and data are unchanged"
 
     if evaluated.artifact is None:
         yield "artifact", False, evidence.message or f"there is no {name}"
@@ -55,12 +57,9 @@ def _checks(state: RunState, evaluated: ev.Evaluated, rival: Stage | None) -> It
     shown = format_score(score)
     yield "valid", True, f"valid, with a score of {shown}"
 
-    twin = state.stage_of_artifact.get(evaluated.artifact or "")
-    yield (
-        "new",
-        twin is None,
-        f"a duplicate of the artifact of stage {twin}" if twin else "no stage has this artifact",
-    )
+    if twin := state.stage_of_artifact.get(evaluated.artifact or ""):
+        yield "new", False, f"a duplicate of the artifact of stage {twin}"
+    yield "new", True, "no stage has this artifact"
 
     if stages_full(state):
         yield "room", False, "the run has reached --max-stages"
@@ -72,7 +71,8 @@ def _checks(state: RunState, evaluated: ev.Evaluated, rival: Stage | None) -> It
         verb = "beats" if better else "does not beat"
         held = format_score(rival.score)
         if shown == held and score != rival.score:
-            shown, held = repr(score), repr(rival.score)
+            shown = repr(score)
+            held = repr(rival.score)
         yield "better", better, f"{shown} {verb} {held} from stage {rival.number}"
 
 

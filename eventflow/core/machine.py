@@ -59,6 +59,11 @@ def _table(machine: Machine) -> dict[str, dict[str, Phase]]:
 NEXT_PHASE = _table(worker_machine())
 
 
+def moves_of(event_type: str) -> dict[str, Phase] | None:
+    """The phases that such an event is legal in, and where each leads. None if it is legal in any."""
+    return None if event_type in WAKERS else NEXT_PHASE.get(event_type)
+
+
 def diagram() -> str:
     """The machine in Mermaid's notation."""
     edges: dict[tuple[str, str], list[str]] = {}

@@ -5,14 +5,14 @@ from typing import Any
 
 from eventflow.core.values import TableOptions, Value
 
-BASELINE = "baseline"
+NO_MODEL = "baseline"  # The stored value of `model` when none was named.
 DEFAULT_TIME_MS = 3_600_000
 
 
 class Options(Value, frozen=True, kw_only=True):
     seed: int = 0
 
-    model: str = BASELINE
+    model: str = NO_MODEL
     base_url: str | None = None
     role_models: dict[str, str] = {}
     context: int | None = None
@@ -43,10 +43,6 @@ class Options(Value, frozen=True, kw_only=True):
     ray: str | None = None
 
     table: TableOptions = TableOptions()
-
-    @property
-    def has_model(self) -> bool:
-        return self.model != BASELINE
 
 
 class Policy(Value, frozen=True, kw_only=True):

@@ -1,10 +1,16 @@
 """References to a moment of a run: stage:N, event:N, start, best and last."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
-from eventflow.core.state import RunState, Stage, Worker
+
+if TYPE_CHECKING:
+    from eventflow.core.stages import Stage
+    from eventflow.core.state import RunState, Worker
 
 _REF = re.compile(r"(stage|event)\s*[: ]\s*(\d{1,18})|start|best|last")
 
@@ -48,5 +54,5 @@ def worker_named(state: RunState, name: str) -> Worker:
 def anchor_of(state: RunState, worker: Worker) -> ev.Anchor:
     """The worker's workspace as it stands in this state."""
     opening = worker.request if worker.phase == "restoring" else None
-    tree = opening.anchor.tree if isinstance(opening, ev.BranchOpened) else worker.tree
+    tree = opening.anchor.tree if isinstance(opening, ev.BranchOpened) else worker.workspace.tree
     return ev.Anchor(seq=state.seq, tree=tree, stage=worker.stage)

@@ -1,19 +1,33 @@
-"""When a researcher is next asked, and what is done about a model service that fails."""
+"""A turn: the researcher is asked to act, to choose an anchor or to summarize, and it answers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from eventflow.core import events as ev
-from eventflow.core.budget import spent_on_calls, time_left_ms
-from eventflow.core.memory import limit_chars, plan_fold, window_tokens
-from eventflow.core.state import ModelMemory, RunState, Worker
+from eventflow.core import model_failures, trials
+from eventflow.core.actions import ChooseAnchor, ToolCall
+from eventflow.core.budget import charge_call, spent_on_calls
+from eventflow.core.compaction import limit_chars, plan_compaction
+from eventflow.core.conversation import NOTE_CHARS, Exchange
 from eventflow.core.units import clip
 
-_SHORTEST_PATIENCE_MS = 1_800_000
-_LONGEST_PATIENCE_MS = 7_200_000
-_WRONG_ADDRESS_PATIENCE_MS = 5_000
-_FIRST_MINUTE_MS = 60_000
-_EMPTY_ATTEMPTS = 6
-_UNEXPLAINED_ATTEMPTS = 4  # The prompt twice as it is, and after each of two folds.
-_FILTERED_ATTEMPTS = 3
-_OVERFLOW_ATTEMPTS = 40
+if TYPE_CHECKING:
+    from eventflow.core.state import RunState, Worker
+
+_IDLE_CAUSES: dict[str, ev.Cause] = {
+    "done": "no_tool_calls",
+    "cut": "cut_replies",
+    "filtered": "filtered_replies",
+}
+
+
+class Turn(msgspec.Struct, kw_only=True):
+    request: ev.TurnRequested
+    seq: int
+    summary: str | None = None  # A model's answer to a compaction, until it is used. Empty if it gave none.
 
 
 def model_for(state: RunState, role: str) -> str:
@@ -23,88 +37,138 @@ def model_for(state: RunState, role: str) -> str:
 
 def next_turn(state: RunState, worker: Worker, purpose: ev.Purpose) -> ev.Event | None:
     """None while the worker must wait: for a retry, for other workers' results, or for the run to end."""
-    thread, researcher = worker.thread, state.branch(worker).opened.researcher
-    if researcher != "model":
-        if worker.spent_at == state.ended_trials():
+    researcher = state.researcher_at(worker)
+    if not researcher.converses:
+        if trials.out_of_ideas(state, worker):
             return None
-        return ev.TurnRequested(worker=worker.name, purpose=purpose, role=researcher)
-    if worker.fold_text is not None and worker.turn and worker.turn.fold:
-        return _finish_fold(worker, worker.turn.fold)
+        return ev.TurnRequested(worker=worker.name, purpose=purpose, role=researcher.name)
+    turn = worker.turn
+    if turn and turn.summary is not None and turn.request.compaction:
+        return _finish_compaction(worker, turn.request.compaction, turn.summary)
+    return _next_model_turn(state, worker, purpose)
+
+
+def _next_model_turn(state: RunState, worker: Worker, purpose: ev.Purpose) -> ev.Event | None:
+    thread = worker.thread
     model = model_for(state, thread.role)
     limit = limit_chars(state, model)
-    fold_limit = min(limit, thread.refused_chars * 4 // 5) if thread.refused_chars else limit
-    fold = plan_fold(thread, fold_limit) if purpose == "act" else None
-    if failure := worker.failure:
-        hopeless = failure.unsent_chars is not None and purpose == "act" and thread.must_fold and not fold
-        if failure.kind == "overflow" and (hopeless or worker.failed_attempts >= _OVERFLOW_ATTEMPTS):
-            return ev.ResearchEnded(reason="context", detail=_too_large(state, failure, limit))
+    tighter_limit = min(limit, thread.refused_chars * 4 // 5) if thread.refused_chars else limit
+    compaction = plan_compaction(thread, tighter_limit) if purpose == "act" else None
+    if outage := worker.outage:
+        nothing_to_compact = purpose == "act" and thread.must_compact and not compaction
+        if model_failures.never_fits(outage, nothing_to_compact=nothing_to_compact):
+            return model_failures.too_large(state, outage.failure, limit)
+        reason = model_failures.reason_to_pause(state, worker, outage)
         # A pause would kill commands that may have trained for hours, so it waits for them.
-        if (reason := _give_up(state, worker, failure)) and not state.commands:
-            return ev.PauseRequested(reason=reason, detail=failure.message)
-        if (reason and not failure.wait_ms) or state.clock_ms < failure.clock_ms + failure.wait_ms:
+        if reason and not state.commands:
+            return ev.PauseRequested(reason=reason, detail=outage.failure.message)
+        if reason and not outage.failure.wait_ms:
+            return None  # Retries with no back-off would spin until those commands end.
+        if state.clock_ms < outage.retry_at_ms:
             return None
     if spent_on_calls(state):
         return None
     return ev.TurnRequested(
         worker=worker.name,
-        purpose="fold" if fold else purpose,
+        purpose="fold" if compaction else purpose,
         role=thread.role,
         model=model,
-        limit_chars=fold_limit if fold else limit,
-        fold=fold,
+        limit_chars=tighter_limit if compaction else limit,
+        compaction=compaction,
     )
 
 
-def _finish_fold(worker: Worker, fold: ev.Fold) -> ev.Event:
-    if worker.fold_text:
-        text = clip(worker.fold_text, fold.limit_chars)
-        return ev.MemoryFolded(worker=worker.name, fold=fold, by="model", text=text)
-    return ev.TurnRequested(worker=worker.name, purpose="fold", role=worker.thread.role, fold=fold)
-
-
-def _give_up(state: RunState, worker: Worker, failure: ev.ModelFailed) -> ev.PauseReason | None:
-    if failure.kind == "quota":
-        return "provider"
-    if failure.kind == "transient":
-        return None if _worth_waiting(state, worker, failure) else "provider"
-    if worker.turn and worker.turn.purpose == "fold":
-        return None  # A fold may fail for what is peculiar to it, such as offering no tools.
-    if failure.kind == "empty" and worker.failed_attempts >= _EMPTY_ATTEMPTS:
-        return "provider"
-    if failure.kind == "filtered" and worker.failed_attempts >= _FILTERED_ATTEMPTS:
-        return "refused"
-    if failure.guessed and worker.thread.unexplained >= _UNEXPLAINED_ATTEMPTS:
-        return "refused"
-    return "refused" if failure.kind == "refused" else None
-
-
-def _worth_waiting(state: RunState, worker: Worker, failure: ev.ModelFailed) -> bool:
-    """Whether to sit out an outage or a rate limit. A pause keeps the budget, but needs a person."""
-    failing_ms = failure.clock_ms - worker.failing_since_ms
-    never_reached = not state.resources.calls and not failure.answered
-    if never_reached and worker.failing_since_ms < _FIRST_MINUTE_MS:
-        # Its address is more likely wrong than down.
-        return failing_ms + failure.wait_ms <= _WRONG_ADDRESS_PATIENCE_MS or worker.failed_attempts <= 2
-    time_ms = state.options.time_ms or 0
-    patience_ms = min(max(time_ms // 20, _SHORTEST_PATIENCE_MS), _LONGEST_PATIENCE_MS)
-    if failing_ms > patience_ms:
-        return False
-    left_ms = time_left_ms(state)
-    if left_ms is None or not failure.asked_to_wait:
-        return failure.wait_ms <= patience_ms
-    wait_left_ms = failure.clock_ms + failure.wait_ms - state.clock_ms
-    if wait_left_ms >= left_ms:
-        return left_ms <= time_ms // 5  # Near the end, the final answer is worth more than the time left.
-    return failure.wait_ms <= patience_ms or wait_left_ms <= left_ms // 2
-
-
-def _too_large(state: RunState, failure: ev.ModelFailed, limit: int) -> str:
-    rate = state.models.get(failure.model, ModelMemory()).chars_per_token
-    needed, window = round((failure.unsent_chars or limit) / rate), window_tokens(state, failure.model)
-    room = (
-        f"a window of {window} tokens, reply included" if window else f"room for {round(limit / rate)} tokens"
+def _finish_compaction(worker: Worker, compaction: ev.Compaction, summary: str) -> ev.Event:
+    if summary:
+        text = clip(summary, compaction.limit_chars)
+        return ev.PromptCompacted(worker=worker.name, compaction=compaction, by="model", text=text)
+    # A turn with no model is answered by a rule.
+    return ev.TurnRequested(
+        worker=worker.name, purpose="fold", role=worker.thread.role, compaction=compaction
     )
-    return (
-        f"The task and guidance alone take about {needed} tokens, and {failure.model} has {room}. "
-        "Resume with a model that has a larger window, or start anew with a shorter task."
-    )
+
+
+def drop_turn(worker: Worker) -> ev.Event:
+    """A prompt that was sent is charged at its estimate, as its reply will never be seen."""
+    assert worker.turn is not None
+    request = worker.turn.request
+    if request.model and isinstance(worker.request, ev.PromptSent):
+        return ev.ModelFailed(
+            worker=worker.name,
+            role=request.role,
+            model=request.model,
+            kind="interrupted",
+            spend=worker.request.estimate,
+        )
+    return ev.WorkInterrupted(worker=worker.name)
+
+
+def on_turn_requested(state: RunState, event: ev.TurnRequested) -> None:
+    worker = state.worker_of(event)
+    thread = worker.thread
+    assert thread.state == "between_turns"
+    # If the rule's turn is interrupted, it is still the rule that must summarize.
+    summary = worker.turn.summary if worker.turn else None
+    worker.turn = Turn(request=event, seq=state.seq, summary=summary)
+    if thread.notes and not event.compaction:
+        thread.exchanges += thread.notes
+        thread.notes = []
+
+
+def on_prompt_sent(state: RunState, event: ev.PromptSent) -> None:
+    worker = state.worker_of(event)
+    if worker.turn and worker.turn.request.purpose == "act":
+        worker.thread.fixed_chars = event.fixed_chars
+
+
+def on_model_replied(state: RunState, event: ev.ModelReplied) -> None:
+    worker = state.worker_of(event)
+    assert worker.turn is not None
+    charge_call(state, worker, event.spend)
+    worker.outage = None
+    _learn_token_rate(state, worker, event)
+    if event.purpose == "fold":
+        worker.turn.summary = event.text.strip()
+        return
+    _take_calls(worker, event.calls)
+    worker.next_branch.located = event.located
+    thread = worker.thread
+    thread.unexplained = 0
+    if event.purpose != "act":
+        return
+    thread.must_compact = False
+    thread.refused_chars = None
+    state.setbacks.turns += 1
+    if event.calls:
+        thread.exchanges.append(Exchange(seqs=[state.seq], chars=event.chars))
+        worker.streaks.idle_replies = 0
+    else:
+        thread.exchanges.append(Exchange(seqs=[state.seq], chars=event.chars + NOTE_CHARS))
+        worker.streaks.idle_replies += 1
+        state.setbacks.add(_IDLE_CAUSES[event.finish], event.text)
+
+
+def _learn_token_rate(state: RunState, worker: Worker, reply: ev.ModelReplied) -> None:
+    if isinstance(worker.request, ev.PromptSent) and reply.spend.input_tokens and not reply.spend.estimated:
+        # A service that silently cuts prompts reports too few tokens, hence the upper bound.
+        measured = worker.request.chars / reply.spend.input_tokens
+        facts = state.models.setdefault(reply.model, model_failures.ModelFacts())
+        facts.chars_per_token = min(max(measured, 1.0), 4.0)
+
+
+def on_step_proposed(state: RunState, event: ev.StepProposed) -> None:
+    worker = state.worker_of(event)
+    assert worker.turn is not None
+    _take_calls(worker, event.calls)
+    trials.take_proposal(state, worker, event, acting=worker.turn.request.purpose == "act")
+
+
+def _take_calls(worker: Worker, calls: tuple[ToolCall, ...]) -> None:
+    if worker.turn and worker.turn.request.purpose == "anchor":
+        choices = [call.action for call in calls if isinstance(call.action, ChooseAnchor)]
+        worker.next_branch.asked = True
+        worker.next_branch.choice = choices[0] if choices else None
+    else:
+        worker.thread.queue = list(calls)
+        worker.thread.skip = False
+        worker.thread.failed_call = False

@@ -25,13 +25,29 @@ class TaskInfo(Value, frozen=True, kw_only=True):
     direction: Direction
     artifact: str
     description: str  # The text that the agent reads.
-    table: bool = False  # Rows were kept back, so the baseline researcher and the blend apply.
-    has_test_rows: bool = False  # A table with unlabelled rows of the user's own to predict.
+    kind: str = "package"
+    combinable: bool = False  # Its valid results can be blended into a better answer.
+    refittable: bool = False  # The blend's members gain from being run again on more data.
+    predicts: bool = False  # The artifact is predictions, and the answer can be applied to new rows.
+    table: bool = False  # This field and the next two are stored for plug-ins; the core reads none.
+    has_test_rows: bool = False
     baseline: str | None = None  # The command that sets the floor.
     rebuild: str | None = None  # The command that makes the artifact anew before each scoring.
     evaluation_gpus: int = 0
     ignore: tuple[str, ...] = ()
     git_prefix: str = ""  # The start folder's path in its repository, which a patch must name.
+
+
+class Traits(Value, frozen=True, kw_only=True):
+    """What the core knows of a researcher. It goes by these, and never by the name."""
+
+    name: str
+    sets_floor: bool = False  # Its stages are the floor: what can be had without the run's own researcher.
+    starting_point: bool = False  # The researcher that takes over goes on from its best stage.
+    searches: bool = True  # It tries idea after idea, on every worker. Otherwise it runs one recipe.
+    metered: bool = False  # Its turns count against the budgets of calls, tokens and cost.
+    converses: bool = False  # It plays the team's roles, in conversations that the engine keeps and compacts.
+    worth_borrowing: str = ""  # The files of its stages that another researcher is pointed to.
 
 
 class Evidence(Value, frozen=True, kw_only=True):
@@ -66,7 +82,7 @@ class Usage(Value, frozen=True, kw_only=True):
 
 
 class Process(Value, frozen=True, kw_only=True):
-    """Enough to find a command's supervisor again, and never a stranger that has its pid."""
+    """Identifies a command's supervisor. The start time guards against PID reuse."""
 
     host: str
     pid: int
@@ -113,7 +129,7 @@ class Enforcement(Value, frozen=True, kw_only=True):
 
 
 class TableOptions(Value, frozen=True, kw_only=True):
-    """What the user said about their own table."""
+    """What the user said about their own table. The core only stores it."""
 
     target: tuple[str, ...] = ()
     metric: str | None = None

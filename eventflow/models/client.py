@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from eventflow.core.errors import EventflowError
+from eventflow.core.values import Spend
 from eventflow.models import failures, listing, prices, replies, requests, transport
 from eventflow.models.services import LOOPBACK, service_of
 from eventflow.models.values import Endpoint, Failure, Json, RawCall, Reply, Turn, encode, text_in
 from eventflow.models.wires import WIRES
-from eventflow.core.errors import EventflowError
-from eventflow.core.values import Spend
 
 if TYPE_CHECKING:
     import openai

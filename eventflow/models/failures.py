@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
+from eventflow.core.values import FailureKind
 from eventflow.models import waits
 from eventflow.models.requests import CAPS
 from eventflow.models.values import Failure, Json
-from eventflow.core.values import FailureKind
 
 UNEXPLAINED = "Check --model, --base-url and any --model-option."
 IN_BODY = 200  # The status of an error that arrived inside a reply, with no code of its own.

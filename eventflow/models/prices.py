@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from eventflow.core.values import Spend
 from eventflow.models.services import service_of
 from eventflow.models.values import Endpoint, Json
-from eventflow.core.values import Spend
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

@@ -9,11 +9,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from eventflow.models.client import ModelClient
-from eventflow.models.prices import context_window, known_price
-from eventflow.models.values import Failure
-from eventflow.researchers.model.team import load_team
-from eventflow.researchers.model.tools import definitions
 from eventflow.compute.commands import run_command
 from eventflow.compute.files import temporary_folder
 from eventflow.compute.gpu_trial import try_gpus
@@ -23,7 +18,13 @@ from eventflow.compute.sandbox import bwrap_remedy, choose_mode, enforcement, re
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
 from eventflow.core.units import format_size, headline
-from eventflow.runtime.setup import anchored, model_clients
+from eventflow.models.client import ModelClient
+from eventflow.models.prices import context_window, known_price
+from eventflow.models.values import Failure
+from eventflow.researchers.model.clients import model_clients, names_a_model
+from eventflow.researchers.model.team import load_team
+from eventflow.researchers.model.tools import definitions
+from eventflow.runtime.setup import with_absolute_paths
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
 
@@ -40,7 +41,7 @@ class Finding(NamedTuple):
 
 
 def examine(options: Options) -> Iterator[Finding]:
-    options = anchored(options)
+    options = with_absolute_paths(options)
     checks: dict[str, Callable[[Options], _Verdict]] = {
         "sandbox": _sandbox,
         "hardware": _hardware,
@@ -131,7 +132,7 @@ def _file_system(options: Options) -> _Verdict:
 
 
 def _model(options: Options) -> _Verdict:
-    if not options.has_model:
+    if not names_a_model(options):
         return (
             "ok",
             "none given, so tables run on the baseline researcher. Add --model NAME to try a service.",

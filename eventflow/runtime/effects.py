@@ -12,28 +12,27 @@ from eventflow.core import events as ev
 from eventflow.core.effects import Effect, effects
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import Worker
-from eventflow.tasks.listing import walk
+from eventflow.researchers.interface import TurnView
 from eventflow.runtime.controller import Controller
-from eventflow.runtime.final_answer import Finishing
+from eventflow.runtime.final_answer import FinalAnswerSteps
 from eventflow.runtime.result.publisher import Publisher
-from eventflow.researchers.model.researcher import Researchers
 from eventflow.runtime.scoring import evaluate_submission
-from eventflow.runtime.setup import Equipment
+from eventflow.runtime.setup import RunContext
 from eventflow.runtime.space import Space
 from eventflow.runtime.workspaces import Workspaces
+from eventflow.tasks.listing import walk
 
 # These store blobs before they log them, or count on blobs that a drop could take.
 _USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix")
 
 
-class Performer:
-    def __init__(self, controller: Controller, equipment: Equipment) -> None:
-        self._controller, self._equipment, self._state = controller, equipment, controller.state
-        self._workspaces = Workspaces(controller, equipment)
-        self._researchers = Researchers(controller, equipment)
-        self._finishing = Finishing(controller, equipment)
+class EffectRunner:
+    def __init__(self, controller: Controller, context: RunContext) -> None:
+        self._controller, self._context, self._state = controller, context, controller.state
+        self._workspaces = Workspaces(controller, context)
+        self._final_answer = FinalAnswerSteps(controller, context)
         self._space = Space(controller, self._drop_on_nodes)
-        self._publisher = Publisher(controller, equipment.task, self._space)
+        self._publisher = Publisher(controller, context, self._space)
         controller.on_reserve_spent = self._space.reserve_spent
 
     async def run(self) -> None:
@@ -45,18 +44,18 @@ class Performer:
         finally:
             self._publisher.finish()
             await self._workspaces.close()
-            for client in self._equipment.clients.values():
-                await client.close()
+            for researcher in self._context.researchers.values():
+                await researcher.close()
             await publishing
 
     async def _perform(self, effect: Effect) -> None:
         worker = self._state.workers.get(effect.worker or "")
-        slot = worker and worker.slot
+        slot = worker and worker.workspace.slot
         try:
             await self._space.with_room(lambda: self._attempt(effect), lambda: self._may_repeat(effect))
         except WorkspaceLostError as error:
             # Several calls may fail for one loss, and the worker may have been placed again meanwhile.
-            if worker and slot and worker.slot is slot:
+            if worker and slot and worker.workspace.slot is slot:
                 self._controller.record(ev.WorkerLost(worker=worker.name, detail=str(error)))
         except (EventflowError, OSError) as error:
             if self._state.halted:
@@ -68,10 +67,10 @@ class Performer:
         async with self._space.using_store() if effect.kind in _USE_STORE or rebuilds else nullcontext():
             if effect.worker:
                 await self._for_worker(effect, self._state.workers[effect.worker])
-            elif effect.kind == "sweep":
-                await self._space.sweep()
+            elif effect.kind == "gc":
+                await self._space.gc()
             else:
-                await self._finishing.step()
+                await self._final_answer.step()
 
     def _may_repeat(self, effect: Effect) -> bool:
         """Whether an effect that failed is still wanted, and has done nothing that must happen only once."""
@@ -91,7 +90,7 @@ class Performer:
             case "restore":
                 await workspaces.restore(worker)
             case "turn":
-                await self._researchers.turn(worker)
+                await self._take_turn(worker)
             case "tool":
                 await workspaces.use_tool(worker)
             case "command":
@@ -104,11 +103,23 @@ class Performer:
                 await workspaces.undo(worker)
             case "evaluate":
                 await evaluate_submission(
-                    self._controller, self._equipment, worker, workspaces.open.get(worker.name)
+                    self._controller, self._context, worker, workspaces.open.get(worker.name)
                 )
 
+    async def _take_turn(self, worker: Worker) -> None:
+        assert worker.turn is not None
+        turn = TurnView(
+            history=self._controller.history,
+            state=self._state,
+            worker=worker,
+            request=worker.turn.request,
+            seq=worker.turn.seq,
+            record=self._controller.record,
+        )
+        await self._context.researchers[self._state.researcher_at(worker).name].take_turn(turn)
+
     async def _place(self, worker: Worker) -> None:
-        cluster, folder = self._equipment.cluster, self._controller.folder
+        cluster, folder = self._context.cluster, self._controller.folder
         assert cluster is not None
         if lost := self._workspaces.open.pop(worker.name, None):
             await lost.close()
@@ -117,7 +128,7 @@ class Performer:
             (local := folder.workspace(worker.name)).rename(f"{local}.before-event-{self._state.seq}")
         self._workspaces.open[worker.name], slot = await cluster.place(
             self._controller.history.blobs,
-            worker.tree,
+            worker.workspace.tree,
             self._state.task.ignore,
             self._public_files,
             folder.scratch(worker.name),
@@ -126,10 +137,10 @@ class Performer:
 
     def _public_files(self) -> dict[str, str]:
         """The data that a command here could read. A link among it must not carry a private file out."""
-        sandbox = self._equipment.sandbox
+        sandbox = self._context.sandbox
         view, files = shared_view(sandbox)[0], walk(Path(sandbox.data)) if sandbox.data else ()
         return {name: path for name, path in files if access(view, os.path.realpath(path)) == "read"}
 
     async def _drop_on_nodes(self, blobs: Sequence[str]) -> None:
-        if self._equipment.cluster:
-            await self._equipment.cluster.drop(blobs)
+        if self._context.cluster:
+            await self._context.cluster.drop(blobs)

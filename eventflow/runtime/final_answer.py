@@ -1,9 +1,8 @@
-"""The effects behind a table's final answer. None of what they see ever reaches a researcher."""
+"""The effects behind a combined final answer. None of what they see ever reaches a researcher."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,28 +12,26 @@ from eventflow.compute.interface import Launch, Sandbox
 from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
-from eventflow.core.state import Candidate
+from eventflow.core.final_answer import Candidate
 from eventflow.core.units import clip
 from eventflow.core.values import Usage
 from eventflow.runtime.artifacts import throwaway, write_artifact
 from eventflow.runtime.controller import Controller
-from eventflow.runtime.setup import Equipment
+from eventflow.runtime.setup import RunContext
 from eventflow.store.blobs import BlobStore
 from eventflow.store.database import DiskFullError
 from eventflow.store.restore import write_tree
-
-if TYPE_CHECKING:
-    from eventflow.tables.final import TablePackage
+from eventflow.tasks.kind import Combiner
 
 
 async def run_member(
-    blobs: BlobStore, member: Candidate, launch: Launch, sandbox: Sandbox, temp: Path
+    blobs: BlobStore, member: Candidate, launch: Launch, sandbox: Sandbox, temp: Path, artifact: str
 ) -> tuple[Path, str | None, Usage]:
     """Run a member's code on the sandbox's data. Gives its output, or else why there is none."""
-    output = temp / "work" / "submission.csv"
-    await in_thread(write_tree, blobs, member.tree, output.parent)
+    output = temp / "work" / artifact
+    await in_thread(write_tree, blobs, member.tree, temp / "work")
     remove(output)
-    done = await run_command(output.parent, launch, replace(sandbox, network=False), temp / "scratch")
+    done = await run_command(temp / "work", launch, replace(sandbox, network=False), temp / "scratch")
     # A link could lead to a file that the sandbox hides.
     if done.exit_code == 0 and output.is_file() and not output.is_symlink():
         return output, None, done.usage
@@ -42,23 +39,22 @@ async def run_member(
     return output, f"it gave no {output.name} ({ending}): {clip(done.output, 600)}", done.usage
 
 
-class Finishing:
-    def __init__(self, controller: Controller, equipment: Equipment) -> None:
-        self._controller, self._equipment = controller, equipment
+class FinalAnswerSteps:
+    def __init__(self, controller: Controller, context: RunContext) -> None:
+        self._controller, self._context = controller, context
         self._state, self._blobs = controller.state, controller.history.blobs
+        self._file_name = Path(context.task.info.artifact).name
 
     @cached_property
-    def _table(self) -> "TablePackage":
-        from eventflow.tables.final import TablePackage
-
-        return TablePackage(self._equipment.task.root)
+    def _combiner(self) -> Combiner:
+        return self._context.kind.combiner(self._context.task)
 
     async def step(self) -> None:
         """Carry out the step under way. One that fails is recorded with its problem."""
         request = self._state.final.request
         async with throwaway(self._controller.folder.cache / "temp") as temp:
             try:
-                if change := await in_thread(self._equipment.task_change):
+                if change := await in_thread(self._context.task_change):
                     raise EventflowError(f"the task changed: {change}")
                 if isinstance(request, ev.RerunRequested):
                     result = await self._rerun(request, temp)
@@ -80,7 +76,7 @@ class Finishing:
     def _blend(self, temp: Path) -> ev.Event:
         candidates = [one for one in self._state.candidates if self._is_whole(one)]
         paths = self._write([one.artifact for one in candidates], temp)
-        blend = self._table.blend(paths)
+        blend = self._combiner.blend(paths)
         chosen = [index for index, weight in enumerate(blend.weights) if weight > 0]
         members = [
             ev.Member(evaluation_seq=candidates[i].evaluation_seq, weight=blend.weights[i]) for i in chosen
@@ -89,15 +85,15 @@ class Finishing:
         return ev.Blended(members=tuple(members), artifact=artifact, score=blend.score)
 
     def _is_whole(self, candidate: Candidate) -> bool:
-        """A sweep keeps only the best candidates."""
+        """A gc keeps only the best candidates."""
         return not self._controller.history.lacking(candidate.tree)
 
     async def _rerun(self, request: ev.RerunRequested, temp: Path) -> ev.Event:
         state = self._state
         member = next(one for one in state.candidates if one.evaluation_seq == request.evaluation_seq)
-        lease = state.claims[state.final.request_seq].lease
+        lease = state.lease_requests[state.final.request_seq].lease
         assert lease is not None and member.command is not None
-        await in_thread(self._table.full_data, temp / "data")
+        await in_thread(self._combiner.full_data, temp / "data")
         launch = Launch(
             id=state.final.request_seq,
             command=member.command,
@@ -106,11 +102,15 @@ class Finishing:
             gpus=lease.gpus,
             memory_bytes=state.options.memory_bytes,
         )
-        sandbox = replace(self._equipment.sandbox, data=str(temp / "data"))
-        output, problem, usage = await run_member(self._blobs, member, launch, sandbox, temp)
+        sandbox = replace(self._context.sandbox, data=str(temp / "data"))
+        output, problem, usage = await run_member(
+            self._blobs, member, launch, sandbox, temp, state.task.artifact
+        )
         if problem is None:
-            before = await in_thread(write_artifact, self._blobs, member.artifact, temp / "before.csv")
-            problem = await in_thread(self._table.disagreement, before, output)
+            before = await in_thread(
+                write_artifact, self._blobs, member.artifact, temp / f"before-{self._file_name}"
+            )
+            problem = await in_thread(self._combiner.disagreement, before, output)
         artifact = None if problem else await in_thread(self._store, output)
         return ev.RerunFinished(
             evaluation_seq=request.evaluation_seq, artifact=artifact, problem=problem, usage=usage
@@ -125,11 +125,15 @@ class Finishing:
         return ev.Mixed(artifact=self._average(paths, [weight for _, weight in answer.members], temp))
 
     def _write(self, artifacts: Sequence[str], temp: Path) -> list[Path]:
-        return [write_artifact(self._blobs, blob, temp / f"{n}.csv") for n, blob in enumerate(artifacts)]
+        return [
+            write_artifact(self._blobs, blob, temp / f"{n}-{self._file_name}")
+            for n, blob in enumerate(artifacts)
+        ]
 
     def _average(self, paths: Sequence[Path], weights: Sequence[float], temp: Path) -> str:
-        self._table.mix(paths, weights, temp / "mixed.csv")
-        return self._store(temp / "mixed.csv")
+        mixed = temp / f"mixed-{self._file_name}"
+        self._combiner.mix(paths, weights, mixed)
+        return self._store(mixed)
 
     def _store(self, path: Path) -> str:
         with path.open("rb") as file:

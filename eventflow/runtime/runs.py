@@ -15,28 +15,29 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from eventflow.researchers.model.team import load_team
 from eventflow.compute.files import remove
 from eventflow.compute.secrets import known_secrets, redact
 from eventflow.core import events as ev
 from eventflow.core.budget import RAISE_TO_GO_ON
 from eventflow.core.errors import EventflowError
-from eventflow.core.estra import researcher_for
 from eventflow.core.evolve import evolve
 from eventflow.core.options import DEFAULT_TIME_MS, Options
 from eventflow.core.refs import worker_named
+from eventflow.core.researchers import floor_pending, floor_researcher, researcher_for
 from eventflow.core.state import RunState
 from eventflow.core.units import format_duration
-from eventflow.tasks.package import copy_start
+from eventflow.researchers.model.team import load_team
 from eventflow.runtime.controller import Controller, Listener
-from eventflow.runtime.effects import Performer
+from eventflow.runtime.effects import EffectRunner
 from eventflow.runtime.recovery import recover
 from eventflow.runtime.requests import Request, deliver
-from eventflow.runtime.setup import Equipment, anchored, drift, equip
+from eventflow.runtime.seams import Plugins
+from eventflow.runtime.setup import RunContext, drift, prepare, with_absolute_paths
 from eventflow.store.database import LOG_FORMAT, Database, DiskFullError, disk_errors
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from eventflow.store.snapshots import Snapshotter
+from eventflow.tasks.package import copy_start
 
 Notify = Callable[[str], None]
 MAX_GUIDANCE_CHARS = 8_000
@@ -85,6 +86,7 @@ def no_empty_folders(path: Path) -> Iterator[None]:
 
 
 def start(
+    plugins: Plugins,
     source: str,
     out: Path,
     options: Options,
@@ -96,7 +98,11 @@ def start(
 ) -> RunState:
     """Run a task until it ends or pauses. Running time counts from `began_s`, on the monotonic clock."""
     began_s = began_s or time.monotonic()
-    options, folder, steering = anchored(options), RunFolder(out.absolute()), list(map(_steering, guidance))
+    options, folder, steering = (
+        with_absolute_paths(options),
+        RunFolder(out.absolute()),
+        list(map(_steering, guidance)),
+    )
     if not any((options.time_ms, options.max_cost, options.max_total_tokens, options.max_calls)):
         options = replace(options, time_ms=DEFAULT_TIME_MS)
     _claim(folder)
@@ -106,23 +112,24 @@ def start(
             _clear(folder)
             # The log comes first: it tells this folder from the user's data, should it lie among them.
             history = stack.enter_context(History(Database.create(folder.database), folder))
-            equipment = equip(source, options, folder)
+            context = prepare(plugins, source, options, folder)
             folder.reserve()
-            tree = _first_tree(history, equipment)
+            tree = _first_tree(history, context)
         except BaseException:
             stack.close()
             _clear(folder, with_lock=True)
             raise
         clock_ms = round((time.monotonic() - began_s) * 1000)
-        first = ev.RunStarted(format=LOG_FORMAT, setup=equipment.setup, tree=tree, clock_ms=clock_ms)
+        first = ev.RunStarted(format=LOG_FORMAT, setup=context.setup, tree=tree, clock_ms=clock_ms)
         state = evolve(None, first)
         history.append(first)
         if listener:
             listener(state, first)
-        return _drive(Controller(history, state, listener), equipment, steering, notify)
+        return _drive(Controller(history, state, listener), context, steering, notify)
 
 
 def resume(
+    plugins: Plugins,
     path: Path,
     changes: dict[str, Any],
     *,
@@ -136,14 +143,14 @@ def resume(
     inputs: list[ev.Event] = list(map(_steering, guidance))
     if stop:
         inputs.append(ev.StopRequested())
-    with _equipped(path, changes, source, listener, idle=stop) as (controller, equipment):
+    with _prepared(plugins, path, changes, source, listener, idle=stop) as (controller, context):
         state = controller.state
         earlier = state.setup
-        options = anchored(_changed(state.options, changes))
-        before, now = (msgspec.structs.asdict(setup.options) for setup in (earlier, equipment.setup))
+        options = with_absolute_paths(_changed(state.options, changes))
+        before, now = (msgspec.structs.asdict(setup.options) for setup in (earlier, context.setup))
         changed = [f"{name}={now[name]}" for name in now if now[name] != before[name]]
         changed += ["the team file"] * (
-            equipment.setup.team != earlier.team and options.team == earlier.options.team
+            context.setup.team != earlier.team and options.team == earlier.options.team
         )
         if (
             state.ending
@@ -152,17 +159,17 @@ def resume(
         ):
             flag = RAISE_TO_GO_ON.get(state.ending.reason)
             notify("This run has ended." + (f" To go on, give a larger {flag.split()[0]}." if flag else ""))
-            return _drive(controller, equipment, [], notify)
+            return _drive(controller, context, [], notify)
         if options.time_ms and "time_ms" not in changes and any(name.startswith("max_") for name in changes):
             notify(f"--time {format_duration(options.time_ms)} still holds too, over all resumes.")
         if options.base_url and os.environ.get("OPENAI_BASE_URL", options.base_url) != options.base_url:
             notify("The run keeps its own --base-url, which is not today's OPENAI_BASE_URL.")
-        differences = drift(earlier.environment, equipment.setup.environment)
+        differences = drift(earlier.environment, context.setup.environment)
         if differences:
             notify(f"The Python environment has changed: {'; '.join(differences[:10])}.")
         controller.folder.reserve()
-        resumed = ev.RunResumed(setup=equipment.setup, changed=tuple(changed), drift=differences)
-        return _drive(controller, equipment, [resumed, *inputs], notify)
+        resumed = ev.RunResumed(setup=context.setup, changed=tuple(changed), drift=differences)
+        return _drive(controller, context, [resumed, *inputs], notify)
 
 
 def _changed(options: Options, changes: dict[str, Any]) -> Options:
@@ -190,7 +197,9 @@ def steer(path: Path, text: str) -> None:
             controller.record(request)
 
 
-def rewind(path: Path, ref: str, worker: str | None, source: str | None = None) -> ev.RewindRequested:
+def rewind(
+    plugins: Plugins, path: Path, ref: str, worker: str | None, source: str | None = None
+) -> ev.RewindRequested:
     folder = run_folder(path)
     with History.open(path) as history:
         state = history.state()
@@ -203,8 +212,8 @@ def rewind(path: Path, ref: str, worker: str | None, source: str | None = None) 
             raise EventflowError(f"{target.name} is not at work, so there is nothing to rewind.")
         request = ev.RewindRequested(worker=target.name, ref=ref, anchor=history.anchor(ref, target.name))
     if not deliver(folder, request):
-        with _equipped(path, None, source, None, idle=True) as (controller, equipment):
-            _drive(controller, equipment, [request], lambda _: None)
+        with _prepared(plugins, path, None, source, None, idle=True) as (controller, context):
+            _drive(controller, context, [request], lambda _: None)
     return request
 
 
@@ -239,25 +248,33 @@ def take_over(path: Path, listener: Listener | None = None) -> Iterator[Controll
 
 
 @contextmanager
-def _equipped(
-    path: Path, changes: dict[str, Any] | None, source: str | None, listener: Listener | None, *, idle: bool
-) -> Iterator[tuple[Controller, Equipment]]:
+def _prepared(
+    plugins: Plugins,
+    path: Path,
+    changes: dict[str, Any] | None,
+    source: str | None,
+    listener: Listener | None,
+    *,
+    idle: bool,
+) -> Iterator[tuple[Controller, RunContext]]:
     """Take over a run only once its task and options are accepted, so that a refusal changes nothing."""
     folder = run_folder(path)
     with folder.lock():
         with History.open(folder.path) as history:
             earlier = history.state().setup
-        options = earlier.options if changes is None else anchored(_changed(earlier.options, changes))
+        options = (
+            earlier.options if changes is None else with_absolute_paths(_changed(earlier.options, changes))
+        )
         package = folder.path / "task"
         had_package = package.exists()  # A fork has none until it is first resumed.
         try:
-            equipment = equip(source or earlier.task.source, options, folder, earlier, idle=idle)
+            context = prepare(plugins, source or earlier.task.source, options, folder, earlier, idle=idle)
         except BaseException:
             if not had_package:
                 remove(package)
             raise
         with _recovered(folder, listener) as controller:
-            yield controller, equipment
+            yield controller, context
 
 
 @contextmanager
@@ -273,7 +290,7 @@ def _recovered(folder: RunFolder, listener: Listener | None) -> Iterator[Control
 
 
 def _drive(
-    controller: Controller, equipment: Equipment, inputs: Sequence[ev.Event], notify: Notify
+    controller: Controller, context: RunContext, inputs: Sequence[ev.Event], notify: Notify
 ) -> RunState:
     async def drive() -> None:
         if threading.current_thread() is threading.main_thread():
@@ -282,19 +299,19 @@ def _drive(
                     asyncio.get_running_loop().add_signal_handler(
                         number, controller.pause, reason, number.name
                     )
-        performer = Performer(controller, equipment)
+        runner = EffectRunner(controller, context)
         controller.settle()
         for event in inputs:
             controller.record(event)
         state = controller.state
-        if state.status == "researching" and researcher_for(state, state.workers["w0"]) != "model":
-            # The floor may take an hour, and a wrong address should not be found only after it.
-            for client in equipment.clients.values():
-                if problem := await client.unreachable():
-                    controller.pause("provider", problem)
-        await performer.run()
+        # The floor may take an hour, and a wrong address should not be found only after it.
+        if state.status == "researching" and floor_researcher(state) and floor_pending(state):
+            problem = await context.researchers[state.researcher.name].unreachable()
+            if problem:
+                controller.pause("provider", problem)
+        await runner.run()
 
-    for notice in equipment.notices:
+    for notice in context.notices:
         notify(notice)
     try:
         asyncio.run(drive())
@@ -334,17 +351,17 @@ def _clear(folder: RunFolder, *, with_lock: bool = False) -> None:
             remove(path)
 
 
-def _first_tree(history: History, equipment: Equipment) -> str:
+def _first_tree(history: History, context: RunContext) -> str:
     assert history.folder is not None
     staging = history.folder.cache / "start"
-    copy_start(equipment.task, staging)
+    copy_start(context.task, staging)
     secrets = [os.fsencode(secret) for secret in known_secrets()]
-    captured = Snapshotter(
-        staging, history.blobs, ignore=equipment.task.info.ignore, secrets=secrets
-    ).capture(None)
+    captured = Snapshotter(staging, history.blobs, ignore=context.task.info.ignore, secrets=secrets).capture(
+        None
+    )
     remove(staging)
     if captured.left_out:
-        equipment.notices.append(
+        context.notices.append(
             f"Left out, as unreadable or holding a secret: {', '.join(captured.left_out[:10])}."
         )
     return captured.tree

@@ -8,14 +8,14 @@ from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
 from eventflow.core.state import Worker
 from eventflow.core.values import Evidence, Usage
-from eventflow.tasks.evaluator import evaluate, rebuild
-from eventflow.tasks.package import Task
 from eventflow.runtime.artifacts import store_artifact, throwaway
 from eventflow.runtime.controller import Controller
-from eventflow.runtime.setup import Equipment
+from eventflow.runtime.setup import RunContext
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.restore import extract, write_tree
+from eventflow.tasks.evaluator import evaluate, rebuild
+from eventflow.tasks.package import Task
 
 _CODE = (".py", ".sh", ".r", ".jl", ".c", ".cc", ".cpp", ".cu", ".rs", ".toml", ".yaml", ".yml", ".cfg")
 _CODE_FILES_CHECKED = 200
@@ -59,21 +59,21 @@ async def score_tree(
 
 
 async def evaluate_submission(
-    controller: Controller, equipment: Equipment, worker: Worker, workspace: Workspace | None
+    controller: Controller, context: RunContext, worker: Worker, workspace: Workspace | None
 ) -> None:
     state, blobs, request = controller.state, controller.history.blobs, worker.request
     assert isinstance(request, ev.EvaluationRequested)
-    claim = state.claims.get(worker.phase_seq)
+    claim = state.lease_requests.get(worker.phase_seq)
     cpus, gpus = (claim.lease.cpus, claim.lease.gpus) if claim and claim.lease else ((), ())
     entry, evidence, usage = None, Evidence(valid=False), Usage()
     newer = await _newer_code(controller, worker, workspace) if workspace and not state.task.rebuild else ()
     # A changed evaluator is not run; and one that changes as it runs is not believed.
-    if not (change := await in_thread(equipment.task_change)):
+    if not (change := await in_thread(context.task_change)):
         async with throwaway(controller.folder.cache / "temp") as temp:
             entry, evidence, usage = await score_tree(
-                blobs, request.tree, equipment.task, equipment.sandbox, cpus, gpus, temp
+                blobs, request.tree, context.task, context.sandbox, cpus, gpus, temp
             )
-        change = await in_thread(equipment.task_change)
+        change = await in_thread(context.task_change)
     controller.record(
         ev.Evaluated(
             worker=worker.name,
@@ -95,7 +95,7 @@ async def _newer_code(controller: Controller, worker: Worker, workspace: Workspa
     state, name = controller.state, controller.state.task.artifact
     base = state.stage(worker.stage)
     since = base.tree if base else state.branch(worker).opened.anchor.tree
-    changes = await in_thread(trees.diff, controller.history.blobs, since, worker.tree)
+    changes = await in_thread(trees.diff, controller.history.blobs, since, worker.workspace.tree)
     code = [
         one.path for one in changes if one.blob and one.path.lower().endswith(_CODE) and one.path[0] != "."
     ]

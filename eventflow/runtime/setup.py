@@ -1,92 +1,83 @@
-"""Checking what a run is given, before anything is logged or bought."""
+"""Checking what a run is given, and preparing what it works with, before anything is logged or bought."""
 
 import asyncio
 import dataclasses
 import os
-import re
 import shlex
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
 
 from eventflow import __version__
-from eventflow.models.client import Endpoint, ModelClient
-from eventflow.models.prices import context_window, known_price
-from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, team_file
 from eventflow.compute.gpu_trial import try_gpus
 from eventflow.compute.hardware import probe_environment, probe_pool
-from eventflow.compute.interface import Sandbox
+from eventflow.compute.interface import Cluster, Sandbox
 from eventflow.compute.sandbox import choose_mode, enforcement, sandbox_notices
-from eventflow.compute.secrets import redact, secret_in
+from eventflow.compute.secrets import WITHHELD, redact, secret_in, without_secrets
 from eventflow.core import events as ev
 from eventflow.core.decide import POLICY_VERSION
 from eventflow.core.errors import EventflowError
-from eventflow.core.options import BASELINE, Options, Team
-from eventflow.core.values import Environment, TaskInfo
-from eventflow.tasks.fingerprints import Fingerprinter, combined, first_difference
-from eventflow.tasks.package import Task
-from eventflow.tasks.sources import builtin_tasks
+from eventflow.core.options import Options, Team
+from eventflow.core.values import Environment, Pool, TaskInfo
+from eventflow.researchers.interface import Researcher
+from eventflow.researchers.model.clients import names_a_model
+from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, team_file
+from eventflow.runtime.seams import Plugins
 from eventflow.runtime.tasks import checked_task
 from eventflow.store.folder import RunFolder
-
-if TYPE_CHECKING:
-    from eventflow.cluster.placement import Cluster
-
-WITHHELD = "[secret]"
-_SECRET_OPTION = re.compile("api.?key|token$|secret|password|authorization", re.IGNORECASE)
+from eventflow.tasks.fingerprints import Fingerprinter, combined, first_difference
+from eventflow.tasks.kind import TaskKind
+from eventflow.tasks.package import Task
+from eventflow.tasks.sources import needs_model
 
 
-@dataclasses.dataclass
-class Equipment:
+@dataclasses.dataclass(kw_only=True)
+class RunContext:
     """What a run's effects work with. `setup` is the part of it that is logged."""
 
     setup: ev.Setup
     task: Task
+    kind: TaskKind
     fingerprinter: Fingerprinter
     sandbox: Sandbox
-    clients: dict[str, ModelClient]
+    researchers: dict[str, Researcher]
+    cluster: Cluster | None
     notices: list[str]
-    cluster: "Cluster | None"
 
     def task_change(self) -> str | None:
         return first_difference(self.setup.fingerprints, self.fingerprinter.take())
 
 
-def equip(
-    source: str, options: Options, folder: RunFolder, earlier: ev.Setup | None = None, *, idle: bool = False
-) -> Equipment:
-    """The task must be the one that any `earlier` setup recorded. An `idle` run will call no model."""
-    try:
-        msgspec.json.encode((source, os.path.abspath(source), options))
-    except UnicodeEncodeError as error:
-        raise EventflowError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
+def prepare(
+    plugins: Plugins,
+    source: str,
+    options: Options,
+    folder: RunFolder,
+    earlier: ev.Setup | None = None,
+    *,
+    idle: bool = False,
+) -> RunContext:
+    """The task must be the one that any `earlier` setup recorded. In an `idle` run no one takes a turn."""
+    _require_utf8(source, options)
     team = load_team(options.team)
     _refuse_secrets(team, f"The team {options.team}")
-    clients = {} if idle else model_clients(options, team, combined({"run": str(folder.path)})[:32])
+    run_key = None if idle else combined({"run": str(folder.path)})[:32]
+    chosen = next(filter(None, (make(options, team, run_key) for make in plugins.researchers)), None)
     pool = probe_pool(options.cpus, None if options.ray else options.gpus)
-    task, fingerprinter, fingerprints = checked_task(source, options, folder.path, earlier)
+    task, fingerprinter, fingerprints = checked_task(plugins, source, options, folder.path, earlier)
     info = _info_for_the_log(task, earlier)
-    for_models = any(one.name == source and one.needs_model for one in builtin_tasks())
-    if not options.has_model and (for_models or not (task.info.table or task.info.baseline)):
-        raise EventflowError(
-            f"{task.info.name} needs a language model. Set OPENAI_API_KEY, or --base-url for a local server, "
-            f"and type: eventflow run {shlex.quote(source)} --model NAME"
-        )
+    researchers = _line_up(plugins, chosen, task, source, options)
     notices = list(task.notices) if earlier is None else []
-    sandbox = make_sandbox(task, options, folder.path, notices)
+    sandbox = make_sandbox(task, options, folder.path, notices, trusted=chosen is None)
     notices += sandbox_notices(options.sandbox, sandbox)
     if not options.ray:  # A cluster tries the GPUs of each slot.
-        trial = try_gpus(options.gpus, sandbox)
-        pool = replace(pool, gpus=trial.gpus)
-        notices += trial.notices(expected=bool(earlier and earlier.pool.gpus))
-    if options.cpus and options.cpus > len(pool.cpus) and not options.ray:
-        notices.append(f"--cpus {options.cpus} is more than this process may use; it has {len(pool.cpus)}.")
+        pool = _usable_pool(pool, options, sandbox, earlier, notices)
     if kind := folder.network_file_system():
         notices.append(f"{folder.path} is on {kind}. While the run is live, read it only on this host.")
     if task.info.evaluation_gpus > len(pool.gpus):
@@ -94,11 +85,8 @@ def equip(
             f"The task's scoring needs {task.info.evaluation_gpus} GPUs, and the run has {len(pool.gpus)}. "
             "Name more with --gpus; `eventflow doctor` says why any is left out."
         )
-    cluster = None
-    if options.ray and not idle:
-        from eventflow.cluster.placement import Cluster
-
-        cluster = Cluster(options, sandbox)
+    cluster = plugins.connect_cluster(options, sandbox) if options.ray and not idle else None
+    if cluster:
         notices += cluster.notices
     setup = ev.Setup(
         version=__version__,
@@ -113,24 +101,68 @@ def equip(
         else probe_environment(sandbox.python, pool, sandbox.mounts),
         pool=pool,
         sandbox=cluster.enforcement if cluster else enforcement(sandbox),
-        windows={name: size for name, one in clients.items() if (size := asyncio.run(_window(one)))},
+        windows=asyncio.run(_windows(researchers[-1])),
+        researchers=tuple(researcher.traits for researcher in researchers),
+        remote=options.ray is not None,
     )
-    return Equipment(setup, task, fingerprinter, sandbox, clients, notices, cluster)
+    return RunContext(
+        setup=setup,
+        task=task,
+        kind=plugins.kind(task.info.kind),
+        fingerprinter=fingerprinter,
+        sandbox=sandbox,
+        researchers={researcher.traits.name: researcher for researcher in researchers},
+        cluster=cluster,
+        notices=notices,
+    )
 
 
-async def _window(client: ModelClient) -> int | None:
+def _require_utf8(source: str, options: Options) -> None:
     try:
-        return context_window(client.endpoint) or await client.listed_window()
+        msgspec.json.encode((source, os.path.abspath(source), options))
+    except UnicodeEncodeError as error:
+        raise EventflowError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
+
+
+def _line_up(
+    plugins: Plugins, chosen: Researcher | None, task: Task, source: str, options: Options
+) -> list[Researcher]:
+    """The researchers in the order that they work. With none chosen, the one that sets the floor is alone."""
+    first = next(filter(None, (make(task) for make in plugins.floor_setters)), None)
+    if chosen:
+        return [first, chosen] if first and options.baseline else [chosen]
+    if first is None or needs_model(source):
+        raise EventflowError(
+            f"{task.info.name} needs a language model. Set OPENAI_API_KEY, or --base-url for a local server, "
+            f"and type: eventflow run {shlex.quote(source)} --model NAME"
+        )
+    return [first]
+
+
+def _usable_pool(
+    pool: Pool, options: Options, sandbox: Sandbox, earlier: ev.Setup | None, notices: list[str]
+) -> Pool:
+    trial = try_gpus(options.gpus, sandbox)
+    notices += trial.notices(expected=bool(earlier and earlier.pool.gpus))
+    if options.cpus and options.cpus > len(pool.cpus):
+        notices.append(f"--cpus {options.cpus} is more than this process may use; it has {len(pool.cpus)}.")
+    return replace(pool, gpus=trial.gpus)
+
+
+async def _windows(researcher: Researcher) -> dict[str, int]:
+    try:
+        return await researcher.windows()
     finally:
-        await client.close()  # Its connections belong to this event loop.
+        await researcher.close()
 
 
-def make_sandbox(task: Task, options: Options, home: Path, notices: list[str]) -> Sandbox:
+def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *, trusted: bool) -> Sandbox:
+    """Code is `trusted` if only eventflow and the task's author wrote it. Nothing else runs unconfined."""
     mode = choose_mode(options.sandbox)
-    if mode is None and options.has_model:
+    if mode is None and not trusted:
         raise EventflowError(
             "This machine offers neither bubblewrap nor Landlock, so a model's commands could read and "
-            "change all that you can. `eventflow doctor` says how to mend that; --sandbox none accepts it."
+            "change all that you can. `eventflow doctor` says how to fix that; --sandbox none accepts it."
         )
     if mode is None:
         notices.append("No sandbox is available. The baseline runs only eventflow's and the task's own code.")
@@ -152,11 +184,14 @@ def make_sandbox(task: Task, options: Options, home: Path, notices: list[str]) -
     )
 
 
-def anchored(options: Options) -> Options:
-    """Options whose paths hold from any folder, since a resume may be typed elsewhere."""
+def with_absolute_paths(options: Options) -> Options:
+    """Options that hold from any folder and in any shell, since a resume may be typed elsewhere."""
     python = options.python and os.path.expanduser(options.python)
     if python and os.path.isdir(python):
         python = os.path.join(python, "bin", "python")
+    base_url = options.base_url
+    if not base_url and names_a_model(options):
+        base_url = os.environ.get("OPENAI_BASE_URL")
     return replace(
         options,
         team=options.team if options.team in BUILTIN_TEAMS else str(team_file(options.team)),
@@ -164,51 +199,15 @@ def anchored(options: Options) -> Options:
         python=python and os.path.abspath(shutil.which(python) or python),
         mounts=tuple(os.path.abspath(os.path.expanduser(mount)) for mount in options.mounts if mount),
         pass_env=tuple(filter(None, options.pass_env)),
-        base_url=options.base_url
-        or (os.environ.get("OPENAI_BASE_URL") or None if options.has_model else None),
+        base_url=base_url or None,
     )
 
 
 def drift(before: Environment, now: Environment) -> tuple[str, ...]:
-    old, new = {"Python": before.python, **before.packages}, {"Python": now.python, **now.packages}
+    old = {"Python": before.python, **before.packages}
+    new = {"Python": now.python, **now.packages}
     changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
     return tuple(f"{name} was {old.get(name, 'absent')}, now {new.get(name, 'absent')}" for name in changed)
-
-
-def model_clients(options: Options, team: Team, cache_key: str) -> dict[str, ModelClient]:
-    if unknown := [role for role in options.role_models if role not in team.roles]:
-        raise EventflowError(f"--role-model names {unknown[0]!r}, but the roles are {', '.join(team.roles)}.")
-    if not options.has_model:
-        if options.role_models or not options.baseline or options.team == "lab":
-            raise EventflowError("--team lab, --role-model and --no-baseline need a model. Add --model NAME.")
-        return {}
-    names = {
-        options.role_models.get(name) or role.model or options.model for name, role in team.roles.items()
-    }
-    if BASELINE in names:
-        raise EventflowError("The baseline researcher cannot play a role in a team. Name a model for it.")
-    if WITHHELD in f"{options.model_options} {options.base_url}":
-        raise EventflowError("The log keeps no secrets, so give --model-option and --base-url again.")
-    if "?" in (options.base_url or ""):
-        raise EventflowError("--base-url cannot have a query. Leave it out; a key goes in OPENAI_API_KEY.")
-    key = os.environ.get("OPENAI_API_KEY")
-    if not key and not options.base_url:
-        raise EventflowError(
-            f"--model {options.model} needs a service. Set OPENAI_API_KEY for OpenAI's, or give --base-url "
-            "(as in http://localhost:11434/v1) for any other."
-        )
-    endpoints = [
-        Endpoint(name, options.base_url, key, options.model_options, options.price, cache_key)
-        for name in sorted(names)
-    ]
-    clients = {endpoint.model: ModelClient(endpoint) for endpoint in endpoints}
-    for endpoint in endpoints:
-        if options.max_cost is not None and not known_price(endpoint):
-            raise EventflowError(
-                f"--max-cost cannot be kept, as the price of {endpoint.model} at this endpoint is unknown. "
-                "Give --price IN,OUT in USD a million tokens, or use --max-total-tokens."
-            )
-    return clients
 
 
 def _info_for_the_log(task: Task, earlier: ev.Setup | None) -> TaskInfo:
@@ -247,14 +246,3 @@ def _for_the_log(options: Options) -> Options:
         base_url=url and redact(url),
         model_options=without_secrets(options.model_options, named=True),
     )
-
-
-def without_secrets(value: Any, *, named: bool = False, key: str = "") -> Any:
-    """A JSON value with known secrets removed; if `named`, also the strings under keys that say so."""
-    if isinstance(value, dict):
-        return {name: without_secrets(item, named=named, key=name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(item, named=named, key=key) for item in value]
-    if isinstance(value, str):
-        return WITHHELD if named and _SECRET_OPTION.search(key) else redact(value)
-    return value

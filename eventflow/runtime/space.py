@@ -15,9 +15,9 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.units import format_size
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.result.folder import spare_folder
-from eventflow.store.gc import droppable, live_trees
 from eventflow.store.database import DiskFullError
 from eventflow.store.folder import RESERVE_BYTES, RunFolder
+from eventflow.store.gc import droppable, live_trees
 
 _MARGIN_BYTES = 1 << 30
 _POLL_S = 0.1
@@ -116,7 +116,7 @@ class Space:
     def is_low(self) -> bool:
         """Whether the margin would be gone if each workspace were written anew and stored."""
         disk = shutil.disk_usage(self._folder.path)
-        workspace_bytes = sum(worker.size_bytes for worker in self._state.workers.values())
+        workspace_bytes = sum(worker.workspace.size_bytes for worker in self._state.workers.values())
         return disk.free < min(disk.total // 4, _MARGIN_BYTES) + 2 * workspace_bytes
 
     def _worth_a_look(self) -> bool:
@@ -128,7 +128,7 @@ class Space:
         if self._last_look is None:
             return True
         free_bytes, stored_bytes = self._last_look
-        grown_bytes = self._state.stored_bytes - stored_bytes
+        grown_bytes = self._state.disk.stored_bytes - stored_bytes
         return self._free_bytes() < free_bytes // 2 or grown_bytes > free_bytes // 8
 
     async def _renew_reserve(self, error: DiskFullError) -> None:
@@ -138,11 +138,11 @@ class Space:
             raise error
         self._folder.reserve()
 
-    async def sweep(self) -> None:
+    async def gc(self) -> None:
         """The drop that `--disk` asks for."""
         async with self._alone():
             await self._drop()
-            self._record_sweep()
+            self._record_gc()
 
     async def _make_room(self) -> None:
         async with self._alone():
@@ -151,9 +151,9 @@ class Space:
                     await in_thread(remove, spare)
                     self._drops += 1
                 if await self._drop():
-                    self._record_sweep()
+                    self._record_gc()
             finally:
-                self._last_look = (self._free_bytes(), self._state.stored_bytes)
+                self._last_look = (self._free_bytes(), self._state.disk.stored_bytes)
 
     async def _drop(self) -> bool:
         history = self._controller.history
@@ -174,8 +174,8 @@ class Space:
         await self._also_drop(dropped.blobs)
         return bool(dropped.blobs)
 
-    def _record_sweep(self) -> None:
-        self._controller.record(ev.SweepFinished(stored_bytes=self._controller.history.blobs.stored_bytes()))
+    def _record_gc(self) -> None:
+        self._controller.record(ev.GcFinished(stored_bytes=self._controller.history.blobs.stored_bytes()))
 
     def pause_for(self, error: Exception) -> None:
         if not is_disk_full(error):

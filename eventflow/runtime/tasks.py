@@ -11,44 +11,49 @@ from eventflow.compute.files import remove
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
+from eventflow.runtime.seams import Plugins
+from eventflow.store.database import disk_errors
 from eventflow.tasks.checks import quick_findings
 from eventflow.tasks.fingerprints import Fingerprinter, first_difference, without_source
 from eventflow.tasks.package import Task, load_package
-from eventflow.tasks.sources import open_built_table, open_task
-from eventflow.store.database import disk_errors
+from eventflow.tasks.sources import open_task, reopen_task
 
 
 def checked_task(
-    source: str, options: Options, home: Path, earlier: ev.Setup | None
+    plugins: Plugins, source: str, options: Options, home: Path, earlier: ev.Setup | None
 ) -> tuple[Task, Fingerprinter, dict[str, str]]:
-    """The task and its fingerprints. `home` is the folder for a table's package and the hash cache.
+    """The task and its fingerprints. `home` is the folder for a built package and the hash cache.
 
     A task that is not the one of the `earlier` setup is refused, and `home` is then as it was.
     """
     if earlier is None:
-        task = _tried(open_task(source, options.table, options.seed, home / "task"), options)
+        task = _tried(open_task(plugins.task_kinds, source, options, home / "task"), options)
         fingerprinter = Fingerprinter(task, _cache(home))
         return task, fingerprinter, fingerprinter.take()
-    if earlier.task.table and package_fault(home, earlier) is None:
+    kind = plugins.kind(earlier.task.kind)
+    if package_fault(home, earlier) is None:
         try:
-            task = open_built_table(source, home / "task")
+            own = reopen_task(kind, source, home / "task")
         except EventflowError as error:
             raise _not_found(source, error) from None
-        return task, _matching(task, home, earlier.fingerprints), earlier.fingerprints
-    # A table is built aside, and takes the place of the run's package only if it has the recorded rows.
+        if own:
+            return own, _matching(own, home, earlier.fingerprints), earlier.fingerprints
+    # A package is built aside, and takes the place of the run's own only if it is the recorded one.
     draft = home / "task.new"
     try:
         with disk_errors(draft):
             remove(draft)
             try:
-                task = open_task(source, options.table, options.seed, draft)
+                task = open_task(plugins.task_kinds, source, options, draft)
             except EventflowError as error:
                 raise _not_found(source, error) from None
             fingerprinter = _matching(task, home, earlier.fingerprints)
-            if task.info.table:
+            if task.built_from:
                 remove(home / "task")
                 draft.rename(home / "task")
-                task = open_built_table(source, home / "task")
+                task = reopen_task(kind, source, home / "task") or open_task(
+                    plugins.task_kinds, source, options, home / "task"
+                )
                 fingerprinter = Fingerprinter(task, _cache(home))
     finally:
         remove(draft)
@@ -56,9 +61,9 @@ def checked_task(
 
 
 def package_fault(home: Path, setup: ev.Setup) -> str | None:
-    """Why the package in a table run's folder is not the one that was scored on. None if it is."""
+    """Why the package that was built in a run's folder is not the one that was scored on. None if it is."""
     package = home / "task"
-    if not (package / "build.json").is_file():
+    if not (package / "task.toml").is_file():
         return "it is missing"
     try:
         found = Fingerprinter(load_package(package), _cache(home)).take(save=False)

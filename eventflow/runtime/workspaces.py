@@ -1,16 +1,17 @@
 """The effects that touch a worker's workspace: restores, snapshots, commands and the other tools."""
 
-from eventflow.researchers.model.recall import Recall
 from eventflow.compute.interface import Launch, ToolError, Workspace
 from eventflow.compute.local import LocalWorkspace
 from eventflow.compute.threads import in_thread
 from eventflow.core import actions
 from eventflow.core import events as ev
 from eventflow.core.budget import research_deadline_ms
-from eventflow.core.state import Command, Worker
+from eventflow.core.commands import Command
+from eventflow.core.state import Worker
 from eventflow.core.values import Process
+from eventflow.researchers.model.recall import Recall
 from eventflow.runtime.controller import Controller
-from eventflow.runtime.setup import Equipment
+from eventflow.runtime.setup import RunContext
 from eventflow.store import trees
 
 _MEMORY_SHARE = 0.9
@@ -19,8 +20,8 @@ _STOP_MARGIN_MS = 500  # So that the run's end stops a command before its own ti
 
 
 class Workspaces:
-    def __init__(self, controller: Controller, equipment: Equipment) -> None:
-        self._controller, self._equipment = controller, equipment
+    def __init__(self, controller: Controller, context: RunContext) -> None:
+        self._controller, self._context = controller, context
         self._state, self._blobs, self._record = controller.state, controller.history.blobs, controller.record
         self._recall = Recall(controller.history)
         self.open: dict[str, Workspace] = {}
@@ -32,7 +33,7 @@ class Workspaces:
             self.open[worker.name] = LocalWorkspace(
                 folder.workspace(worker.name),
                 self._blobs,
-                self._equipment.sandbox,
+                self._context.sandbox,
                 ignore=self._state.task.ignore,
                 scratch=folder.scratch(worker.name),
             )
@@ -45,14 +46,16 @@ class Workspaces:
     async def restore(self, worker: Worker) -> None:
         opened = self._state.branch(worker).opened
         tree = opened.anchor.tree
-        if tree != worker.tree and (change := await in_thread(self._equipment.task_change)):
+        if tree != worker.workspace.tree and (change := await in_thread(self._context.task_change)):
             detail = (
                 f"No workspace is rebuilt for a changed task: {change}. Put the original back, and resume."
             )
             self._controller.pause("task_changed", detail)
             return
-        if worker.unsettled and not opened.current and await self.of(worker).exists():
-            await self._snapshot(worker, worker.unsettled, None)  # The run was halted in this very restore.
+        if worker.workspace.unsettled and not opened.current and await self.of(worker).exists():
+            await self._snapshot(
+                worker, worker.workspace.unsettled, None
+            )  # The run was halted in this very restore.
         await (self._present(worker) if opened.current else self.of(worker).restore(tree))
         size_bytes = trees.total_size(trees.entries(self._blobs, tree))
         self._record(
@@ -80,17 +83,19 @@ class Workspaces:
         if mark.exists() or not await self.of(worker).exists():
             mark.parent.mkdir(exist_ok=True)
             mark.touch()
-            await self.of(worker).restore(worker.tree)
+            await self.of(worker).restore(worker.workspace.tree)
             mark.unlink()
 
     async def _snapshot(self, worker: Worker, cause: ev.SnapshotCause, only: tuple[str, ...] | None) -> None:
-        taken = await self.of(worker).snapshot(worker.tree, only)
+        taken = await self.of(worker).snapshot(worker.workspace.tree, only)
         self._record(
             ev.SnapshotTaken(
                 worker=worker.name,
                 cause=cause,
                 tree=taken.tree,
-                artifact=worker.artifact if taken.tree == worker.tree else self._artifact(taken.tree),
+                artifact=worker.workspace.artifact
+                if taken.tree == worker.workspace.tree
+                else self._artifact(taken.tree),
                 settled=only is None,
                 changes=taken.changes,
                 left_out=taken.left_out[:_LEFT_OUT_NAMED],
@@ -105,11 +110,13 @@ class Workspaces:
 
     async def run(self, command: Command) -> None:
         state, worker = self._state, self._state.workers[command.worker]
-        lease, timeout_ms = state.claims[command.seq].lease, command.request.timeout_ms
+        lease, timeout_ms = state.lease_requests[command.seq].lease, command.request.timeout_ms
         assert lease is not None
         if (deadline_ms := research_deadline_ms(state)) is not None:
             timeout_ms = min(timeout_ms, max(deadline_ms - state.clock_ms, 0) + _STOP_MARGIN_MS)
-        machine_bytes = None if worker.slot else round(state.setup.environment.memory_bytes * _MEMORY_SHARE)
+        machine_bytes = (
+            None if worker.workspace.slot else round(state.setup.environment.memory_bytes * _MEMORY_SHARE)
+        )
         launch = Launch(
             id=command.seq,
             command=command.request.command,

@@ -71,9 +71,16 @@ def live_trees(state: RunState) -> list[str]:
     live = [state.start.tree]
     for worker in state.workers.values():
         opening = state.branch(worker).opened.anchor if worker.phase == "restoring" else None
-        live += [worker.tree, *(anchor.tree for anchor in (worker.rewind, worker.located, opening) if anchor)]
-        if worker.stray or worker.phase == "undoing":
-            live.append(worker.previous_tree)
+        live += [
+            worker.workspace.tree,
+            *(
+                anchor.tree
+                for anchor in (worker.next_branch.rewind, worker.next_branch.located, opening)
+                if anchor
+            ),
+        ]
+        if worker.workspace.stray or worker.phase == "undoing":
+            live.append(worker.workspace.previous_tree)
     return live
 
 

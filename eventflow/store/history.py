@@ -20,6 +20,7 @@ from eventflow.store.blobs import BlobStore
 from eventflow.store.database import Database
 from eventflow.store.folder import RunFolder
 from eventflow.store.log import Log
+from eventflow.store.upgrades import WITH_SETUP, upgrade
 
 
 class _Cached(msgspec.Struct):
@@ -82,7 +83,8 @@ class History:
 
     def events(self, after: int = 0, upto: int | None = None) -> Iterator[ev.Event]:
         try:
-            yield from map(ev.decode, self.log.payloads(after, upto))
+            for event in map(ev.decode, self.log.payloads(after, upto)):
+                yield upgrade(event) if isinstance(event, WITH_SETUP) else event
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise DamageError(
                 f"{self.path} holds an event that eventflow {__version__} cannot read: {error}. If a later "

@@ -13,7 +13,6 @@ import pandas as pd
 
 from eventflow.core.budget import BLEND_MEMBERS
 from eventflow.core.errors import EventflowError
-from eventflow.tasks.listing import walk
 from eventflow.tables import assets, submission
 from eventflow.tables.build import with_even_dates
 from eventflow.tables.cleaning import Cleaner, clean_like
@@ -22,6 +21,8 @@ from eventflow.tables.metrics import METRICS
 from eventflow.tables.reading import Table, listing, read_table
 from eventflow.tables.scoring import Answers
 from eventflow.tables.submission import Array, Form, InvalidSubmission, asset_path, link
+from eventflow.tasks.kind import Blend
+from eventflow.tasks.listing import walk
 
 BLEND_ROUNDS = 20
 SHORTLIST = 50
@@ -30,12 +31,6 @@ MAX_MOVE = 0.75
 MAX_CHANGED_TEXTS = 0.2
 MAX_KEPT_DATA_BYTES = 100 * 2**20
 MAX_KEPT_DATA_FILES = 5000
-
-
-@dataclass(frozen=True)
-class Blend:
-    weights: list[float]  # One for each candidate. They sum to 1.
-    score: float  # On the rows that chose the weights, so it is optimistic.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import msgspec
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import TableOptions
+from eventflow.tasks.listing import walk
 
 SUFFIX = r"\.(?:(?:csv|tsv|json)(?:\.zip|\.gz)?|parquet|xlsx)"
 # Each role's file names, the likeliest first. A competition may add to them, as in `en_test_2.csv.zip`.
@@ -121,3 +122,11 @@ def _is_clutter(entry: Path) -> bool:
     if entry.name.startswith((".", "~$")) or entry.name in ("runs", "__pycache__", "__MACOSX"):
         return True
     return any((entry / marker).exists() for marker in ("events.db", "pyvenv.cfg"))
+
+
+def table_files(source: Path) -> list[tuple[str, str]]:
+    """The user's tables. A lone file may be renamed, and the rest of a folder counts through its copy."""
+    if not source.is_dir() or not is_table_source(source):
+        return list(walk(source, "the source table")) if source.is_file() else []
+    found = locate(source)
+    return [(f"source/{path.name}", str(path)) for path in (found.train, found.test, found.sample) if path]

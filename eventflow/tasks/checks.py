@@ -49,7 +49,7 @@ async def quick_findings(task: Task, python: str) -> list[Finding]:
         in_thread(copied_answers, task), in_thread(editable_installs, task, python)
     )
     findings = [Finding(False, message) for message in copies + installs]
-    if task.info.table or task.evaluator.gpus:
+    if task.built_from or task.evaluator.gpus:
         return findings
     hasty = dataclasses.replace(
         task, evaluator=msgspec.structs.replace(task.evaluator, timeout=QUICK_TIMEOUT)

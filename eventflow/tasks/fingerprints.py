@@ -17,7 +17,6 @@ from blake3 import blake3
 
 from eventflow.tasks.listing import walk
 from eventflow.tasks.package import Task
-from eventflow.tables.sources import is_table_source, locate
 
 MAX_NAMES = 60  # For each of the five groups of files.
 SETTLED_NS = 2 * 10**9  # A file younger than this could change again within one tick of its clock.
@@ -91,8 +90,8 @@ class Fingerprinter:
         task = self._task
         folders = {"data": task.data, "private": task.root / "private", "inputs": task.inputs}
         groups = {f"{name}/": list(walk(path, name)) for name, path in folders.items() if path}
-        if task.info.table:  # The rest of its package is eventflow's own text, which an upgrade may reword.
-            return groups | {"the source folder": table_files(task.source)}
+        if task.built_from:  # The rest of its package is eventflow's own text, which an upgrade may reword.
+            return groups | {"the source folder": task.built_from()}
         loose = [(name, path) for name, path in _loose_files(task) if path != str(self._path)]
         outside = [word for word in task.evaluator.command[1:] if word.startswith(("/", "../"))]
         groups[_PROGRAM] = [(name, path) for name, path in loose if _is_code(task, name)] + [
@@ -106,16 +105,8 @@ class Fingerprinter:
         return groups
 
 
-def table_files(source: Path) -> list[tuple[str, str]]:
-    """The user's tables. A lone file may be renamed, and the rest of a folder counts through its copy."""
-    if not source.is_dir() or not is_table_source(source):
-        return list(walk(source, "the source table")) if source.is_file() else []
-    found = locate(source)
-    return [(f"source/{path.name}", str(path)) for path in (found.train, found.test, found.sample) if path]
-
-
 def without_source(fingerprints: Mapping[str, str]) -> dict[str, str]:
-    """Of a table's fingerprints, those of the package that was built from it."""
+    """Of a built package's fingerprints, those of its own files."""
     return {name: digest for name, digest in fingerprints.items() if name.startswith(_CLOSED)}
 
 

@@ -54,7 +54,7 @@ def copied_answers(task: Task) -> list[str]:
                     found.append(f"{name} is a copy of {secret}, which the agent must not see. Remove it.")
         except OSError:
             continue  # What cannot be read here cannot be read by the agent.
-    if not found and not task.info.table:
+    if not found and not task.built_from:
         found = list(_answers_in_tables([entry for group in by_size.values() for entry in group], visible))
     return found[:10]
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
@@ -72,6 +73,8 @@ class Task:
     rebuild: Rebuild | None
     hidden: tuple[Path, ...]
     notices: tuple[str, ...] = ()
+    # For a package that eventflow built: lists the user's own files behind it, by name and path.
+    built_from: Callable[[], list[tuple[str, str]]] | None = field(default=None, compare=False)
     # The top-level names that the evaluator was seen to write to, and whether each was there before.
     written: dict[str, bool] = field(default_factory=dict, compare=False)
 

@@ -10,7 +10,6 @@ import jinja2
 
 from eventflow.core.errors import EventflowError
 from eventflow.tasks.sources import BUILTIN_FOLDER
-from eventflow.tables.sources import competition_folder
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("eventflow.tasks"), trim_blocks=True, keep_trailing_newline=True
@@ -18,13 +17,15 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["toml"] = lambda value: json.dumps(str(value), ensure_ascii=False)
 
 
-def new_package(folder: Path, source: Path | None = None, paper: Path | None = None) -> str:
+def new_package(
+    folder: Path, source: Path | None = None, paper: Path | None = None, competition: Path | None = None
+) -> str:
     """Write a package, and return the steps that are left to its author."""
     folder = Path(os.path.abspath(folder))
     try:
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
             raise EventflowError(f"{folder} already holds something. Name a new or empty folder.")
-        files = _files(folder.name, source, paper)
+        files = _files(folder.name, source, paper, competition)
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -33,13 +34,15 @@ def new_package(folder: Path, source: Path | None = None, paper: Path | None = N
     return str(files["README.md"])
 
 
-def _files(name: str, source: Path | None, paper: Path | None) -> dict[str, str | bytes]:
+def _files(
+    name: str, source: Path | None, paper: Path | None, competition: Path | None
+) -> dict[str, str | bytes]:
     kind, description = "paper" if paper else "blank", ""
     if source:
         if not source.is_dir():
             raise EventflowError(f"--from needs a repository or competition folder, and {source} is none.")
         kind, source = "repository", source.resolve()
-        if competition := competition_folder(source):
+        if competition:
             kind, source = "competition", competition / "prepared/public"
             description = (source / "description.md").read_text(encoding="utf-8-sig", errors="replace")
 

@@ -77,7 +77,7 @@ def _score_chart(
         # Rejections that would hide each other are drawn once.
         spot = verdict.gate.stage or (round(x), round(y(score) / 2))
         points[spot] = point | {"bar": (y(score + error), y(score - error))}
-    floor = state.floor if state.options.has_model else None
+    floor = state.floor_to_beat
     return {
         "unit": unit,
         "points": sorted(points.values(), key=lambda point: point["verdict"].gate.accepted),
@@ -106,7 +106,7 @@ def timeline(state: RunState, chronicle: Chronicle) -> dict[str, Any]:
                 merged.append([left, right])
         return [(round(left, 2), round(max(right - left, _FINEST), 2)) for left, right in merged]
 
-    lanes, held = [], [claim.lease for claim in state.claims.values() if claim.lease]
+    lanes, held = [], [claim.lease for claim in state.lease_requests.values() if claim.lease]
     for name in [*state.workers, None]:
         leases = chronicle.spans[name, "lease"] + [(one.clock_ms, end) for one in held if one.worker == name]
         branches = [

@@ -10,7 +10,8 @@ import msgspec
 
 from eventflow.audit.status import RunCondition, condition
 from eventflow.core import events as ev
-from eventflow.core.state import Resources, RunState
+from eventflow.core.budget import Resources
+from eventflow.core.state import RunState
 from eventflow.store.history import History
 from eventflow.ui.lines import NEWS, describe
 

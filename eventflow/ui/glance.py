@@ -70,7 +70,7 @@ def glance(state: RunState, now: status.RunCondition) -> Glance:
         workers=status.workers(state) if live else [],
         leases=[
             f"{lease['worker'] or 'the final answer'} holds {text.holding(lease['cpus'], lease['gpus'])}"
-            + f" on {lease['node']}" * bool(state.options.ray)
+            + f" on {lease['node']}" * bool(state.setup.remote)
             for lease in status.leases(state)
             if live
         ],

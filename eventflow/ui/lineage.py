@@ -3,7 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from eventflow.core.state import RunState, Stage
+from eventflow.core.stages import Stage
+from eventflow.core.state import RunState
 
 
 class Row(NamedTuple):
@@ -44,7 +45,7 @@ def path(state: RunState) -> list[Row]:
 def marks(state: RunState, stage: Stage, online: set[int]) -> list[str]:
     holds = {
         "best": stage.number == state.best_number,
-        "floor": stage.number == state.floor_number and state.options.has_model,
+        "floor": stage == state.floor_to_beat,
         "within noise": stage.card.within_noise,
         "network on": stage.number in online,
     }

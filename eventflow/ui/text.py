@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from eventflow.audit.status import RunCondition, condition, stored_for
 from eventflow.core import events as ev
-from eventflow.core.budget import RAISE_TO_GO_ON
-from eventflow.core.state import Resources, RunState
+from eventflow.core.budget import RAISE_TO_GO_ON, Resources
+from eventflow.core.state import RunState
 from eventflow.core.units import format_duration, format_score, format_size
 from eventflow.runtime.result.summary import validation
 from eventflow.store.history import History
@@ -131,7 +131,7 @@ def origin(opened: ev.BranchOpened) -> str:
 
 def against_floor(state: RunState) -> str:
     """How the best stage compares with the floor or, where no model works against one, the first stage."""
-    floor = state.floor if state.options.has_model else None
+    floor = state.floor_to_beat
     best, rival = state.best, floor or state.stage(1)
     if best is None or rival is None:
         return ""
@@ -177,7 +177,7 @@ def standing(now: RunCondition, state: RunState) -> str:
 
 def next_steps(history: History, state: RunState, now: RunCondition) -> dict[str, str]:
     """Commands worth typing, and what each is for."""
-    run, options = shlex.quote(str(history.path)), state.options
+    run = shlex.quote(str(history.path))
     look = {f"eventflow ui {run}": "see how it came about"}
     if now == "running":
         return {f"eventflow status {run} --watch": "follow it", f"eventflow stop {run}": "end it early"}
@@ -188,7 +188,7 @@ def next_steps(history: History, state: RunState, now: RunCondition) -> dict[str
         return {f"eventflow resume {run}": "go on, with that mended" if refused else "go on"} | look
     if not state.stages:
         look = {f"eventflow log {run}": "see what went wrong"}
-    elif state.task.table:
+    elif state.task.predicts:
         look[f"eventflow predict {run} --data FILE --out FILE"] = "predict new rows"
     assert state.ending is not None
     cause = state.ending.cause
@@ -198,8 +198,12 @@ def next_steps(history: History, state: RunState, now: RunCondition) -> dict[str
         look[f"eventflow resume {run} {option} {total}".rstrip()] = "go on, with that mended"
     elif flag:
         look[f"eventflow resume {run} {flag}"] = "go on, with a higher total"
-    elif not options.has_model and state.stages:
-        why = "let a model improve on it" if state.task.table else "improving on the floor needs --model"
+    elif state.researcher.sets_floor and state.stages:
+        why = (
+            "let a model improve on it"
+            if state.researcher.searches
+            else "improving on the floor needs --model"
+        )
         look[f"eventflow resume {run} --model NAME"] = why
     return look
 

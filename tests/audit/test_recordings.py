@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from eventflow.agent import wording
-from eventflow.researchers.model.team import copy_team
 from eventflow.audit import check as checking
-from eventflow.core import decide, estra
+from eventflow.core import decide, gate, worker
 from eventflow.core import events as ev
 from eventflow.core.state import RunState
+from eventflow.researchers.model import rendering
+from eventflow.researchers.model.team import copy_team
 from eventflow.store.history import History
 from tests.audit.tampering import forge, tamper
 from tests.harness import cli, events_of
@@ -37,7 +37,8 @@ def seqs(name, kind, test=lambda event: True):
 def test_a_recording_verifies_and_its_decisions_are_derived_again(path):
     cli("verify", path)
     result = json.loads(cli("replay", path, "--check", "--json").stdout)
-    assert result["decisions"] or path.stem.startswith("format-"), "Record it anew: python replay/record.py"
+    kept_for_good = path.stem.startswith("format-") or path.stem == "circle-packing"
+    assert result["decisions"] or kept_for_good, "Record it anew: python replay/record.py"
     assert f"`{path.name}`" in (REPLAY / "README.md").read_text()
 
 
@@ -48,7 +49,7 @@ def test_the_recordings_hold_what_their_names_say():
     assert len(seqs("lab", ev.RoleReturned)) == 4 and seqs("lab", ev.WritesRefused)
     assert seqs("crash", ev.CrashNoticed) and seqs("crash", ev.RunResumed)
     assert seqs("outage", ev.RunPaused, lambda event: event.reason == "provider")
-    assert seqs("folding", ev.MemoryFolded) and seqs("baseline", ev.Blended)
+    assert seqs("folding", ev.PromptCompacted) and seqs("baseline", ev.Blended)
     assert seqs("format-1", ev.BlobsDropped)
 
 
@@ -65,9 +66,9 @@ def test_flipping_the_gates_comparison_fails_at_the_first_comparison(monkeypatch
 
 
 def test_changing_the_plateau_rule_fails_where_the_branch_ended(monkeypatch):
-    trigger = estra.trigger
+    trigger = worker.trigger
     monkeypatch.setattr(
-        estra, "trigger", lambda *given: None if trigger(*given) == "plateau" else trigger(*given)
+        worker, "trigger", lambda *given: None if trigger(*given) == "plateau" else trigger(*given)
     )
     difference = check("plateau").difference
     assert [difference.seq] == seqs("plateau", ev.BranchEnded, lambda event: event.trigger == "plateau")
@@ -78,13 +79,20 @@ def test_granting_a_core_twice_fails_at_the_first_grant_beside_another(monkeypat
     schedule = decide.schedule
 
     def forgetful(state):
-        unheld = {seq: claim for seq, claim in state.claims.items() if claim.lease is None or claim.done}
-        return schedule(replace(state, claims=unheld))
+        unheld = {
+            seq: claim for seq, claim in state.lease_requests.items() if claim.lease is None or claim.done
+        }
+        return schedule(replace(state, lease_requests=unheld))
 
     monkeypatch.setattr(decide, "schedule", forgetful)
     difference = check("workers").difference
     assert difference.seq == seqs("workers", ev.CommandRequested)[1] + 1
     assert difference.derived["cpus"] == events_of(REPLAY / "workers.db", ev.LeaseGranted)[0].cpus
+
+
+def test_rewording_a_verdict_changes_no_decision(monkeypatch):
+    monkeypatch.setattr(gate, "format_score", lambda score: f"about {score:.1f}")
+    assert check("plateau").ok and check("plateau").decisions > 50
 
 
 def test_a_decision_that_nothing_called_for_is_a_difference(tmp_path):
@@ -96,7 +104,7 @@ def test_a_decision_that_nothing_called_for_is_a_difference(tmp_path):
 
 def test_rewording_a_prompt_is_shown_apart_and_fails_only_when_strict(run, monkeypatch):
     assert "8 prompts match" in cli("replay", run, "--check", "--strict").stdout
-    reworded = lambda name, **values: wording.render(name, **values) + "\nBe brief."  # noqa: E731
+    reworded = lambda name, **values: rendering.render(name, **values) + "\nBe brief."  # noqa: E731
     monkeypatch.setattr("eventflow.researchers.model.prompts.render", reworded)
     printed = cli("replay", run, "--check").stdout
     assert "8 of 8 prompts" in printed and "\n+Be brief." in printed

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from eventflow.benchmarks import suite
+from eventflow.benchmarks.results import Row, summarize, write_results
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Pool
-from eventflow.runtime import suite
-from eventflow.benchmarks.results import Row, summarize, write_standings
 from eventflow.store.folder import RunFolder
 from tests.harness import cli, column, spawn, state_of, toy_task
 
@@ -156,7 +156,7 @@ def test_the_medal_rate_is_averaged_over_seeds_and_text_stays_text(tmp_path):
     summary = summarize(rows)
     assert summary["any_medal"] == {"seeds": 2, "mean": 0.75, "std_error": pytest.approx(0.25)}
     assert summary["tasks"]["a"] == {"seeds": 2, "mean": -1.5, "std_error": pytest.approx(0.5)}
-    write_standings(tmp_path, rows)
+    write_results(tmp_path, rows)
     assert [(row["task"], row["score"]) for row in rows_of(tmp_path)][:2] == [
         ("'=b", "-1.0"),
         ("'=b", "-2.0"),

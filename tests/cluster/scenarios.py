@@ -184,7 +184,7 @@ def test_a_suite_fills_the_cluster(cluster, tmp_path, out):
 def test_a_lost_node_costs_one_command_and_a_rewind_moves_only_what_is_missing(
     cluster, disks, toy, out, monkeypatch
 ):
-    from eventflow.compute import remote
+    from eventflow.cluster import remote
 
     sent = []
 

@@ -36,7 +36,7 @@ def test_an_event_with_no_legal_move_is_refused_and_changes_nothing():
     seq = state.seq
     with pytest.raises(IllegalMoveError, match="no legal move while w0 is prompting"):
         evolve(state, ev.WorkspaceRestored(worker="w0", tree="x", artifact=None))
-    assert (state.seq, state.workers["w0"].tree) == (seq, "start")
+    assert (state.seq, state.workers["w0"].workspace.tree) == (seq, "start")
 
 
 def test_the_run_ends_once_the_time_is_spent():
@@ -150,9 +150,9 @@ def test_a_filtered_prompt_is_not_sent_again_and_again_while_a_job_holds_off_the
     for _ in range(9):
         worker = given.state.workers["w0"]
         if worker.phase == "prompting":
-            by_rule = worker.turn.model is None
+            by_rule = worker.turn.request.model is None
             given.then(
-                ev.MemoryFolded(worker="w0", fold=worker.turn.fold, by="rule", text="")
+                ev.PromptCompacted(worker="w0", compaction=worker.turn.request.compaction, by="rule", text="")
                 if by_rule
                 else filtered
             )

@@ -68,12 +68,12 @@ def test_a_guessed_overflow_is_tried_again_then_folded_and_then_forgotten():
     given = Given()
     for _ in range(4):
         given.run(Bash(command=f"echo {given.state.seq}"), 1)
-    limit = given.state.workers["w0"].turn.limit_chars
+    limit = given.state.workers["w0"].turn.request.limit_chars
     assert refuse(given).purpose == "act"
     fold = refuse(given)
     assert fold.purpose == "fold" and fold.limit_chars < 1_500
     given.reply()
-    folded = ev.MemoryFolded(worker="w0", fold=fold.fold, by="rule", text="")
+    folded = ev.PromptCompacted(worker="w0", compaction=fold.compaction, by="rule", text="")
     after = first(given.then(folded), ev.TurnRequested)
     assert (after.purpose, after.limit_chars) == ("act", limit)
 

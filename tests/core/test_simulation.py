@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eventflow.core import calls, decide, scheduling, steps
+from eventflow.core import decide, final_answer, leases
 from eventflow.core import events as ev
 from eventflow.core.evolve import evolve
 from eventflow.core.machine import NEXT_PHASE, WAKERS, worker_machine
@@ -40,10 +40,10 @@ def test_the_simulation_meets_every_type_of_event_that_a_live_run_can_hold():
 
 def test_the_simulation_catches_a_core_granted_twice(monkeypatch):
     def careless(state):
-        for seq, claim in state.claims.items():
+        for seq, claim in state.lease_requests.items():
             if claim.lease is None and state.status != "pausing":
                 return ev.LeaseGranted(worker=claim.worker, holder_seq=seq, node="here", cpus=(0,), gpus=())
-        return scheduling.schedule(state)
+        return leases.schedule(state)
 
     monkeypatch.setattr(decide, "schedule", careless)
     with pytest.raises(AssertionError, match="twice over"):
@@ -54,9 +54,9 @@ def test_the_simulation_catches_a_core_granted_twice(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "broken", "promise"),
     [
-        (calls, "fits_at_once", lambda *_: True, "waits for its own job"),
-        (steps, "_LONGEST_WAIT_MS", 10**14, "waits for ever"),
-        (decide, "next_final_step", lambda _: None, "no blend, though there was time"),
+        (leases, "fits_at_once", lambda *_: True, "waits for its own job"),
+        (leases, "LONGEST_WAIT_MS", 10**14, "waits for ever"),
+        (final_answer, "next_final_step", lambda _: None, "no blend, though there was time"),
     ],
 )
 def test_the_simulation_catches_a_lack_of_progress(monkeypatch, module, name, broken, promise):

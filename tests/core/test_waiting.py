@@ -61,7 +61,7 @@ def test_a_wait_for_a_job_returns_after_an_hour_and_the_job_goes_on():
 def test_more_workers_than_gpus_queue_for_one_however_long_a_command_takes():
     given = Given(workers=2, cpus=4, gpus=1)
     training = given.start(Bash(command="train", timeout=10_000))
-    assert given.state.claims[training].lease.gpus == ("GPU-0",)
+    assert given.state.lease_requests[training].lease.gpus == ("GPU-0",)
     assert first(given.reply(Bash(command="train", timeout=60), worker="w1"), ev.LeaseGranted) is None
     assert given.wait(2 * HOUR_MS) == []
     done = ev.CommandFinished(worker="w0", command_seq=training, outcome="exited", exit_code=0)

@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from eventflow.models.client import Endpoint, ModelClient
 from eventflow.core.errors import EventflowError
-from tests.models.calling import ASK, ask, attempts, chunk, turn
+from eventflow.models.client import Endpoint, ModelClient
 from tests.endpoint import Scripted, say, sse
+from tests.models.calling import ASK, ask, attempts, chunk, turn
 
 
 def probe(url):

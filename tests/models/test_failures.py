@@ -5,8 +5,8 @@ import time
 import pytest
 
 from eventflow.models.client import Endpoint, Reply
-from tests.models.calling import ASK, ask, attempts, bash_call, chunk, turn
 from tests.endpoint import Scripted, error, raw, say, sse
+from tests.models.calling import ASK, ask, attempts, bash_call, chunk, turn
 
 
 def coded(status, message="No.", **fields):

@@ -5,8 +5,8 @@ import pytest
 
 from eventflow.models import replies, requests
 from eventflow.models.client import Endpoint, Failure, Reply
-from tests.models.calling import ASK, WIRES, after, ask, attempts, bash_call, chunk, turn, whole
 from tests.endpoint import Scripted, call, calls, offered, raw, say, sse, text_of
+from tests.models.calling import ASK, WIRES, after, ask, attempts, bash_call, chunk, turn, whole
 
 
 @pytest.mark.parametrize("then", WIRES)

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from eventflow.core.values import Spend
 from eventflow.models import replies
 from eventflow.models.client import Endpoint, ModelClient
 from eventflow.models.failures import classify
 from eventflow.models.prices import context_window, known_price, spend_of
 from eventflow.models.requests import build
 from eventflow.models.services import service_of
-from eventflow.core.values import Spend
 from tests.models.calling import ASK, whole
 
 AZURE = "https://mine.openai.azure.com/openai/v1/"

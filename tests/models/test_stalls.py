@@ -10,8 +10,8 @@ import pytest
 
 from eventflow.models.client import Endpoint
 from eventflow.models.transport import Silence
-from tests.models.calling import ASK, attempts, chunk, whole
 from tests.endpoint import sse
+from tests.models.calling import ASK, attempts, chunk, whole
 
 HEAD = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
 NEVER_S = 60

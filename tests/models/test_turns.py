@@ -6,8 +6,8 @@ import pytest
 
 from eventflow.models.client import Endpoint, Reply
 from eventflow.models.requests import build
-from tests.models.calling import ASK, ask, attempts, bash_call, turn
 from tests.endpoint import Scripted, error, say, strict_fault, text_of
+from tests.models.calling import ASK, ask, attempts, bash_call, turn
 
 LOCAL = Endpoint("tiny", "http://127.0.0.1/v1")
 TALK = {"role": "assistant", "content": "Done?"}

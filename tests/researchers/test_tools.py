@@ -3,9 +3,9 @@ from typing import get_args
 
 import pytest
 
+from eventflow.core.actions import Action, Bash, Invalid, Job, WriteFile
 from eventflow.models.client import RawCall
 from eventflow.researchers.model.tools import definitions, parse_call
-from eventflow.core.actions import Action, Bash, Invalid, Job, WriteFile
 
 NAMES = [tool.__struct_config__.tag for tool in get_args(Action) if tool is not Invalid]
 

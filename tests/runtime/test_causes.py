@@ -70,7 +70,7 @@ def test_a_local_servers_listed_window_is_kept_to(toy, out):
     with Scripted(playing([*steps, answer(1)])) as server:
         server.models = [{"id": "scripted", "max_model_len": 6_000}]
         research(toy, out, server, "--max-stages", 1)
-    assert events_of(out, ev.MemoryFolded)
+    assert events_of(out, ev.PromptCompacted)
     assert max(reply.spend.input_tokens for reply in events_of(out, ev.ModelReplied)) < 5_000
 
 

@@ -56,7 +56,7 @@ def test_a_rule_folds_when_the_folding_call_fails(toy, out, failure):
     play = playing([answer(1), *chatty(20)])
     with Scripted(lambda request: play(request) if offered(request) else failure) as server:
         research(toy, out, server, "--max-calls", 16, "--context", 6_000)
-    folds = events_of(out, ev.MemoryFolded)
+    folds = events_of(out, ev.PromptCompacted)
     assert folds and {fold.by for fold in folds} == {"rule"}
     assert "answer.txt" in folds[0].text
     assert any(folds[0].text in text_of(request) for request in server.requests if offered(request))

@@ -15,9 +15,9 @@ import pytest
 
 from eventflow.cli.main import main
 from tests.endpoint import Scripted, error
-from tests.tasks.packages import write
 from tests.harness import answer, cli, research, spawn, state_of, toy_task, wait_for, with_model
 from tests.runtime.test_tables import model
+from tests.tasks.packages import write
 
 TABLE = "id,price,revenue\n" + "".join(f"r{n},{n + 0.5},{n * 10 + n % 3 + 0.25}\n" for n in range(100))
 KEY = "sk-made-up-4fT9xQ2mZ7bL1cV8"

@@ -8,10 +8,10 @@ import pytest
 
 from eventflow.compute.sandbox import choose_mode
 from tests.endpoint import Scripted, call, calls, text_of
-from tests.tasks.packages import repository, write
 from tests.harness import EVALUATOR, answer, cli, playing, research, toy_task, with_model
+from tests.tasks.packages import repository, write
 
-SOLUTIONS = Path(__file__).parents[1] / "evaluation/solutions"
+SOLUTIONS = Path(__file__).parents[1] / "tasks/solutions"
 TRAIN = """import sys
 from lib.model import predict
 assert sys.prefix.endswith("their env")

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from eventflow.runtime import publisher
+from eventflow.runtime.result import publisher
 from eventflow.store.restore import Restorer
 from tests.audit.tampering import contents
 from tests.endpoint import Scripted, call, calls

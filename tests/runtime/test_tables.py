@@ -12,12 +12,12 @@ from click.testing import CliRunner
 
 from eventflow.cli.main import main
 from eventflow.core import events as ev
-from eventflow.core import final as final_steps
+from eventflow.core import final_answer as final_steps
 from eventflow.tables import final
 from tests.audit.tampering import contents
 from tests.endpoint import Scripted, call, calls, error, text_of
-from tests.tasks.packages import write
 from tests.harness import cli, events_of, playing, research, state_of, with_model
+from tests.tasks.packages import write
 
 # Revenue is about ten times the price. `twist` runs only when all 100 labelled rows are there.
 MODEL = """import csv, os, time

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from eventflow.researchers.model.team import load_team
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Policy
+from eventflow.researchers.model.team import load_team
 from tests.endpoint import Scripted, call, calls, error, offered, text_of
 from tests.harness import answer, assert_sound, cli, column, playing, query, research
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from eventflow.runtime.effects import Performer
+from eventflow.runtime.effects import EffectRunner
 from eventflow.store.database import Database
 from eventflow.store.log import Log
 from tests.endpoint import Scripted, call
@@ -29,7 +29,7 @@ def test_a_step_runs_the_same_few_statements_however_long_the_run(tmp_path, monk
 
 
 def test_all_that_is_logged_is_on_disk_before_an_effect_starts(toy, out, monkeypatch):
-    synced, started, append, perform = [], [], Log.append, Performer._perform
+    synced, started, append, perform = [], [], Log.append, EffectRunner._perform
 
     def traced_append(self, *event, sync=True):
         synced.append(sync)
@@ -40,7 +40,7 @@ def test_all_that_is_logged_is_on_disk_before_an_effect_starts(toy, out, monkeyp
         return perform(self, effect)
 
     monkeypatch.setattr(Log, "append", traced_append)
-    monkeypatch.setattr(Performer, "_perform", traced_perform)
+    monkeypatch.setattr(EffectRunner, "_perform", traced_perform)
     with Scripted([call("bash", command="echo"), answer(0)]) as server:
         research(toy, out, server, "--stop-at-score", 0)
     assert len(started) > 5 and all(started) and synced[-1]

@@ -21,7 +21,7 @@ def kept_back(built):
 
 
 def test_concrete_is_an_ordinary_package_whose_evaluator_runs(build):
-    built = build(Path(__file__).parents[3] / "tasks/concrete")
+    built = build(Path(__file__).parents[2] / "tasks/concrete")
     assert (built.columns["metric"], built.columns["train_rows"], built.columns["test_rows"]) == (
         "rmse",
         824,

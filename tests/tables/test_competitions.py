@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from eventflow.benchmarks.grading import grade, medal_thresholds
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import TableOptions
-from eventflow.benchmarks.grading import grade, medal_thresholds
 from eventflow.tables.sources import is_table_source, source_files
 
 ROWS = pd.DataFrame({"id": [f"r{i}" for i in range(80)], "x": np.arange(80) % 4, "noise": np.arange(80) / 8})

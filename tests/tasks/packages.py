@@ -7,7 +7,9 @@ import sys
 from click.testing import CliRunner
 
 from eventflow.cli.task import task as task_command
+from eventflow.core.options import Options
 from eventflow.core.values import TableOptions
+from eventflow.plugins import PLUGINS
 from eventflow.tasks.checks import trial_sandbox
 from eventflow.tasks.evaluator import evaluate, rebuild
 from eventflow.tasks.sources import open_task
@@ -30,7 +32,9 @@ def write(folder, files):
 
 
 def load(source, build_dir=None, seed=0, **table):
-    return open_task(str(source), TableOptions(**table), seed, build_dir)
+    return open_task(
+        PLUGINS.task_kinds, str(source), Options(table=TableOptions(**table), seed=seed), build_dir
+    )
 
 
 def make(folder, extra="", evaluator=STRICT, files=None):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from eventflow.plugins import PLUGINS
 from eventflow.tasks.evaluator import evaluate
 from eventflow.tasks.sources import builtin_tasks
 from tests.tasks.packages import cli, load, rebuilt, score, write
@@ -20,7 +21,7 @@ def rebuilt_evidence(task, folder):
     return asyncio.run(evaluate(task, folder / task.info.artifact))[0]
 
 
-@pytest.mark.parametrize("name", [builtin.name for builtin in builtin_tasks()])
+@pytest.mark.parametrize("name", [builtin.name for builtin in builtin_tasks(PLUGINS.task_kinds)])
 def test_every_built_in_task_is_listed_and_passes_every_check(name):
     assert name in [entry["name"] for entry in json.loads(cli("list", "--json").stdout)]
     result = cli("check", name)

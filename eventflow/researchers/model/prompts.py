@@ -1,18 +1,20 @@
 """Prompts, as a function of the log and today's templates.
 
-Between two folds a conversation is only appended to, so that services can cache its prefix.
+Between two compactions a conversation is only appended to, so that services can cache its prefix.
 """
 
 from typing import Any, NamedTuple
 
 import msgspec
 
-from eventflow.researchers.model.tools import definitions
-from eventflow.researchers.model.rendering import digest, notebook, phrase, render, tell, workspace_map
 from eventflow.core import events as ev
-from eventflow.core.budget import standing
-from eventflow.core.state import Branch, RunState, Step, Summary, Worker
+from eventflow.core.branches import Branch
+from eventflow.core.budget import budget_left
+from eventflow.core.conversation import Exchange, Summary
+from eventflow.core.state import RunState, Worker
 from eventflow.core.units import clip
+from eventflow.researchers.model.rendering import digest, notebook, phrase, render, tell, workspace_map
+from eventflow.researchers.model.tools import definitions
 from eventflow.store.history import History
 
 _NOTABLE_PACKAGES = (
@@ -62,18 +64,15 @@ class Prompter:
         self._conversations: dict[tuple[str, int], _Conversation] = {}
 
     def build(self, state: RunState, worker: Worker) -> Prompt:
-        """A prompt over the turn's limit is built again tersely. If it still is, the core must fold."""
+        """A prompt over the turn's limit is built again tersely. If it still is, the core must compact."""
         assert worker.turn is not None
-        build = self._acting if worker.turn.purpose == "act" else self._reflecting
-        prompt = build(state, worker, worker.turn, terse=False)
-        return (
-            prompt
-            if prompt.chars <= worker.turn.limit_chars
-            else build(state, worker, worker.turn, terse=True)
-        )
+        turn = worker.turn.request
+        build = self._acting if turn.purpose == "act" else self._reflecting
+        prompt = build(state, worker, turn, terse=False)
+        return prompt if prompt.chars <= turn.limit_chars else build(state, worker, turn, terse=True)
 
-    def fold_by_rule(self, worker: Worker, fold: ev.Fold) -> str:
-        return self._records(worker, fold, fold.limit_chars)
+    def summarize_by_rule(self, worker: Worker, compaction: ev.Compaction) -> str:
+        return self._records(worker, compaction, compaction.limit_chars)
 
     def _acting(self, state: RunState, worker: Worker, turn: ev.TurnRequested, *, terse: bool) -> Prompt:
         thread, key = worker.thread, (worker.name, len(worker.threads))
@@ -88,7 +87,7 @@ class Prompter:
         tool_chars = len(msgspec.json.encode(definitions(tools)))
         room = turn.limit_chars - tool_chars - _chars(talk.opening)
         messages = list(talk.opening)
-        for step in thread.steps:
+        for step in thread.exchanges:
             if step.seqs[0] not in talk.steps:
                 talk.steps[step.seqs[0]] = self._step(step, max(room // (4 if terse else 2), 400))
             messages += talk.steps[step.seqs[0]]
@@ -96,16 +95,16 @@ class Prompter:
         return Prompt(messages, tools, fixed_chars, tool_chars + _chars(messages))
 
     def _reflecting(self, state: RunState, worker: Worker, turn: ev.TurnRequested, *, terse: bool) -> Prompt:
-        """A fold or an anchor question. Steps come as plain text, as their tools are not on offer."""
-        tools = () if turn.fold else ("choose_anchor",)
+        """A compaction or an anchor question. Steps come as plain text, as their tools are not on offer."""
+        tools = () if turn.compaction else ("choose_anchor",)
         system, briefing = self._system(state, worker, turn), self._briefing(state, worker, turn, terse)
         fixed_chars = (
             len(msgspec.json.encode(definitions(tools))) + system.chars + _said("user", briefing).chars
         )
         # Half is left over, because escaping can lengthen a text.
         room = max(turn.limit_chars - fixed_chars - _CONTENT_OVERHEAD_CHARS, 0) // (8 if terse else 2)
-        if turn.fold:
-            records = f"# Records to summarize\n{self._records(worker, turn.fold, room)}"
+        if turn.compaction:
+            records = f"# Records to summarize\n{self._records(worker, turn.compaction, room)}"
         else:
             records = self._findings(worker, min(room, 12_000))
         question = _said("user", f"{briefing}\n\n{records}")
@@ -115,30 +114,32 @@ class Prompter:
     def _findings(self, worker: Worker, limit_chars: int) -> str:
         """The notebook, and the last steps of the branch that has ended. The briefing has its lesson."""
         latest: list[list[int]] = []
-        for step in worker.thread.steps[-6:]:
+        for step in worker.thread.exchanges[-6:]:
             event = self._history.event(step.seqs[0])
             if isinstance(event, ev.BranchOpened):
                 latest.clear()
             elif [call.action.tool for call in getattr(event, "calls", ())] != ["finish"]:
                 latest.append(step.seqs)
         parts = {
-            "Notebook": notebook(self._history, worker.tree, limit_chars // 2),
+            "Notebook": notebook(self._history, worker.workspace.tree, limit_chars // 2),
             "Latest steps": digest(self._history, latest, limit_chars // 2),
         }
         return "\n\n".join(f"# {title}\n{text}" for title, text in parts.items() if text)
 
-    def _records(self, worker: Worker, fold: ev.Fold, limit_chars: int) -> str:
+    def _records(self, worker: Worker, compaction: ev.Compaction, limit_chars: int) -> str:
         thread = worker.thread
-        if fold.steps:
-            return digest(self._history, [step.seqs for step in thread.steps[: fold.steps]], limit_chars)
-        merged = self._summaries(thread.summaries[: fold.summaries])
+        if compaction.exchanges:
+            return digest(
+                self._history, [step.seqs for step in thread.exchanges[: compaction.exchanges]], limit_chars
+            )
+        merged = self._summaries(thread.summaries[: compaction.summaries])
         return clip("\n".join(clip(text, limit_chars // len(merged)) for _, text in merged), limit_chars)
 
     def _summaries(self, summaries: list[Summary]) -> list[tuple[Summary, str]]:
         events = [(summary, self._history.event(summary.seq)) for summary in summaries]
-        return [(summary, event.text) for summary, event in events if isinstance(event, ev.MemoryFolded)]
+        return [(summary, event.text) for summary, event in events if isinstance(event, ev.PromptCompacted)]
 
-    def _step(self, step: Step, limit_chars: int) -> list[Message]:
+    def _step(self, step: Exchange, limit_chars: int) -> list[Message]:
         history, (first, *answers) = self._history, step.seqs
         reply = history.event(first)
         if not isinstance(reply, ev.ModelReplied):
@@ -150,7 +151,7 @@ class Prompter:
             assert isinstance(answer, ev.ToolAnswered)
             text = clip(tell(history, seq), max(limit_chars // len(answers), 200))
             if seq == answers[-1]:
-                text += "\n" + phrase("standing_line", answer.standing)
+                text += "\n" + phrase("budget_line", answer.budget_left)
             messages.append(_message({"role": "tool", "tool_call_id": answer.call_id, "content": text}))
         return messages if answers else [*messages, _said("user", tell(history, first))]
 
@@ -162,12 +163,12 @@ class Prompter:
             "system.md",
             task=state.task,
             purpose=turn.purpose,
-            fold=turn.fold,
+            compaction=turn.compaction,
             prompt=self._role_prompts[turn.role],
             role=role,
             specialists=others if "delegate" in role.tools else {},
             pool=state.pool(worker.name),
-            workers=1 if worker.slot else state.options.workers,
+            workers=1 if worker.workspace.slot else state.options.workers,
             memory_bytes=state.options.memory_bytes or setup.environment.memory_bytes,
             environment=setup.environment,
             network=state.options.network,
@@ -190,7 +191,7 @@ class Prompter:
             steering=state.steering,
             squeezed=squeezed,
             data=[name for name in state.setup.fingerprints if name.startswith("data/")],
-            standing=standing(state),
+            left=budget_left(state),
             best=state.best,
             floor=state.floor,
             others=others,
@@ -198,9 +199,9 @@ class Prompter:
             branch=state.branch(worker),
             lineage=state.lineage(worker.stage)[-2 * count :],
             brief=60 if terse else 240,
-            files=None if turn.fold else workspace_map(self._history, worker.tree, 8 * count),
+            files=None if turn.compaction else workspace_map(self._history, worker.workspace.tree, 8 * count),
             jobs=state.commands_of(worker),
-            summaries=[] if turn.fold else self._summaries(worker.thread.summaries),
+            summaries=[] if turn.compaction else self._summaries(worker.thread.summaries),
             assignment=worker.thread.assignment,
         )
 

@@ -4,8 +4,8 @@ import re
 import sqlite3
 import threading
 
-from eventflow.researchers.model.rendering import phrase, spell_call
 from eventflow.core import events as ev
+from eventflow.researchers.model.rendering import phrase, spell_call
 from eventflow.store.history import History
 
 _HITS = 8
@@ -75,6 +75,6 @@ class Recall:
                 evaluated = self._history.event(event.evaluation_seq)
                 assert isinstance(evaluated, ev.Evaluated)
                 return f"{evaluated.summary} {phrase(evaluated.type, evaluated)} {phrase(event.type, event)}"
-            case ev.Steered() | ev.MemoryFolded():
+            case ev.Steered() | ev.PromptCompacted():
                 return event.text
         return ""

@@ -6,8 +6,8 @@ from typing import get_args
 
 import msgspec
 
-from eventflow.models.values import Json, RawCall, read_arguments
 from eventflow.core.actions import Action, Invalid, ToolCall
+from eventflow.models.values import Json, RawCall, read_arguments
 
 _TOOLS: dict[str, type[Action]] = {
     tool.__struct_config__.tag: tool for tool in get_args(Action) if tool is not Invalid

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from eventflow.compute.files import remove
 from eventflow.core import events as ev
-from eventflow.core.state import Answer, Candidate
-from eventflow.tasks.package import Task
+from eventflow.core.final_answer import Answer
 from eventflow.runtime.artifacts import write_artifact
 from eventflow.runtime.result.mirror import Mirror
 from eventflow.store import trees
@@ -19,6 +18,8 @@ from eventflow.store.database import disk_errors
 from eventflow.store.files import CancelledError
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
+from eventflow.tasks.kind import TaskKind
+from eventflow.tasks.package import Task
 
 MAX_CODE_BYTES = 16 << 20  # Checkpoints and installed packages would make each new best slow to write.
 _MANY_ENTRIES = 1_000  # A smaller folder is written anew faster than a spare copy is worth keeping.
@@ -27,10 +28,6 @@ The code is missing from this folder, as the run's time ran out while it was bei
 `eventflow resume`, with no larger budget, writes it.
 """
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-
-def member_name(member: Candidate) -> str:
-    return f"stage-{member.stage}" if member.stage else f"event-{member.evaluation_seq}"
 
 
 def spare_folder(folder: RunFolder) -> Path:
@@ -51,11 +48,12 @@ class ResultFolder:
     The methods block, and are called one at a time.
     """
 
-    def __init__(self, history: History, task: Task) -> None:
+    def __init__(self, history: History, task: Task, kind: TaskKind) -> None:
         assert history.folder is not None
         self._history = history
         self._blobs = history.blobs
         self._task = task
+        self._kind = kind
         self._home = history.folder.result
         self._draft = history.folder.cache.resolve() / "result"
         self._spare = spare_folder(history.folder)
@@ -85,8 +83,10 @@ class ResultFolder:
             remove(self._draft)
             self._draft.mkdir(parents=True)
             try:
-                placed = self._assemble(answer, parts, with_code)
-                text = summary if with_code else summary + _CODE_MISSING
+                placed, notes = self._assemble(answer, parts, with_code)
+                text = summary + "".join(f"{line}\n" for line in notes)
+                if not with_code:
+                    text += _CODE_MISSING
                 _free(self._draft / "summary.md").write_text(text, encoding="utf-8")
                 _swap(self._draft, self._home)
                 replaced = self._shown
@@ -116,8 +116,10 @@ class ResultFolder:
         with disk_errors(self._home):
             self._spare_mirrors[name].update(self._spare / name, part.tree, part.max_bytes, cancelled)
 
-    def _assemble(self, answer: Answer, parts: dict[str, _Part], with_code: bool) -> dict[str, Path]:
-        """Fill the draft, and return where each part went."""
+    def _assemble(
+        self, answer: Answer, parts: dict[str, _Part], with_code: bool
+    ) -> tuple[dict[str, Path], list[str]]:
+        """Fill the draft. Returns where each part went, and the task's own lines for the summary."""
         artifact = self._draft / self._task.info.artifact
         placed = {}
 
@@ -125,30 +127,17 @@ class ResultFolder:
             path.parent.mkdir(parents=True, exist_ok=True)
             placed[name] = (self._spare / name).rename(path)
 
-        if self._task.info.table:
-            if with_code:
-                for index, (member, _) in enumerate(answer.members):
-                    place(f"code-{index}", self._draft / "code" / member_name(member))
-            self._write_table(answer)
-            return placed
+        notes = []
         if "artifact" in parts:
             place("artifact", artifact)
         else:
             write_artifact(self._blobs, answer.artifact, artifact)
+            notes = self._kind.deliver(self._task, answer, artifact, self._draft, self._home)
         if with_code:
-            place("code-0", _free(self._draft / "code"))
-        return placed
-
-    def _write_table(self, answer: Answer) -> None:
-        from eventflow.tables.final import TablePackage
-
-        table = TablePackage(self._task.root)
-        raw = write_artifact(self._blobs, answer.artifact, self._draft / "keyed.csv")
-        table.deliver(raw, self._draft / self._task.info.artifact)
-        raw.unlink()
-        recipes = [(member_name(one), one.command or "false", weight) for one, weight in answer.members]
-        refitted = [member_name(one) for one, _ in answer.members if one.evaluation_seq in answer.refitted]
-        table.write_rebuild(self._draft, recipes, refitted, self._home)
+            code = _free(self._draft / "code")
+            for index, (member, _) in enumerate(answer.members):
+                place(f"code-{index}", code / member.name if self._task.info.combinable else code)
+        return placed, notes
 
     def _keep_as_spare(self, name: str, path: Path, mirror: Mirror) -> None:
         """The user may have deleted the part, or put a link to files of their own on the way to it."""

@@ -7,22 +7,22 @@ from contextlib import suppress
 from eventflow.compute.threads import in_thread
 from eventflow.core.budget import OVERTIME_MS
 from eventflow.core.errors import EventflowError
-from eventflow.core.state import Answer
-from eventflow.tasks.package import Task
+from eventflow.core.final_answer import Answer
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.result.folder import ResultFolder
-from eventflow.runtime.space import Space
 from eventflow.runtime.result.summary import summarize
+from eventflow.runtime.setup import RunContext
+from eventflow.runtime.space import Space
 
 _POLL_S = 0.05
 
 
 class Publisher:
-    def __init__(self, controller: Controller, task: Task, space: Space) -> None:
+    def __init__(self, controller: Controller, context: RunContext, space: Space) -> None:
         self._controller = controller
         self._state = controller.state
         self._space = space
-        self._result = ResultFolder(controller.history, task)
+        self._result = ResultFolder(controller.history, context.task, context.kind)
         self._published: Answer | None = None
         self._over = threading.Event()
         self._out_of_time = threading.Event()

@@ -1,13 +1,14 @@
 """What a run's result means, in words."""
 
-from eventflow.core.state import RunState, Skipped
+from eventflow.core.final_answer import Skipped
+from eventflow.core.state import RunState
 from eventflow.core.units import format_error, format_score, format_size, headline
-from eventflow.runtime.result.folder import MAX_CODE_BYTES, member_name
+from eventflow.runtime.result.folder import MAX_CODE_BYTES
 
 
 def validation(state: RunState) -> list[str]:
     """What the scores mean, in sentences that the terminal, the summary and the report share."""
-    best, floor, answer, metric = state.best, state.floor, state.answer, state.task.metric
+    best, floor, answer, metric = state.best, state.floor_to_beat, state.answer, state.task.metric
     if best is None or answer is None:
         return ["No result passed the gate, so there is no stage."]
     evidence, better = best.evidence, "lower" if state.task.direction == "minimize" else "higher"
@@ -27,7 +28,7 @@ def validation(state: RunState) -> list[str]:
             lines.append(
                 "Search and holdout are further apart than chance explains, so treat both with care."
             )
-    if floor and state.options.has_model:
+    if floor:
         beaten = "Nothing beat the floor" if floor.number == best.number else "It beats the floor"
         lines.append(f"{beaten}: {format_score(floor.score)}, set by stage {floor.number} without a model.")
     if answer.pooled_score is not None:
@@ -44,7 +45,7 @@ def validation(state: RunState) -> list[str]:
 def _skipped(skipped: Skipped) -> str:
     why = headline(skipped.problem or "the time ran out", 300).rstrip(".")
     if skipped.member:
-        return f"Skipped: training {member_name(skipped.member)} again on all rows, as {why}."
+        return f"Skipped: training {skipped.member.name} again on all rows, as {why}."
     if skipped.step == "blend":
         return f"Skipped: the blend, as {why}. The answer is the best stage alone."
     return f"Skipped: mixing the results that were trained on all rows, as {why}."
@@ -63,16 +64,10 @@ def summarize(state: RunState) -> str:
     ]
     for member, weight in state.answer.members:
         command = " ".join((member.command or "not given").split()).replace("|", "\\|").replace("`", "'")
-        lines.append(f"| {member_name(member)} | {weight:.2f} | {format_score(member.score)} | `{command}` |")
+        lines.append(f"| {member.name} | {weight:.2f} | {format_score(member.score)} | `{command}` |")
     lines += [
         "",
         f"`code/` holds the code that made it, without files over {format_size(MAX_CODE_BYTES)}.",
         "`eventflow replay RUN --to stage:N --into DIR` writes a stage's whole workspace.",
     ]
-    if state.task.table:
-        lines.append("`python rebuild.py` makes the predictions again, without eventflow.")
-        if not state.task.has_test_rows:
-            lines.append(
-                "With no test file, they are for the kept-back rows; `eventflow predict` takes new ones."
-            )
     return "\n".join([*lines, ""])

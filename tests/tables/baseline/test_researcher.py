@@ -5,9 +5,9 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from eventflow.tables.baseline.researcher import propose
 from eventflow.core.actions import Bash, ChooseAnchor, Finish, Submit, WriteFile
-from eventflow.core.trials import Situation, Trial
+from eventflow.core.trials import Trial
+from eventflow.tables.baseline.planner import Situation, propose
 
 
 def describe(rows=800, features=("number",) * 8, classes=0, kind=None, assets=()):
@@ -134,5 +134,5 @@ def test_with_no_time_left_there_is_no_idea_but_still_an_anchor():
 
 
 def test_proposing_loads_no_heavy_library():
-    code = "import sys, eventflow.tables.baseline.researcher; sys.exit('numpy' in sys.modules)"
+    code = "import sys, eventflow.tables.baseline.planner; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -10,12 +10,11 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from eventflow.tables.baseline.ideas import Shape, catalogue
-from eventflow.tables.baseline.researcher import propose
+from eventflow.tables.baseline.planner import Situation, propose
 from eventflow.tables.baseline.solution import models
 from eventflow.tables.baseline.solution.problem import Problem
 from eventflow.tables.baseline.solution.run import run
 from eventflow.tables.baseline.solution.table import Table
-from eventflow.core.trials import Situation
 
 FEATURES = {"size": "number", "empty": "number", "shop": "category", "day": "date", "note": "text"}
 # Every idea, with the arguments that the researcher would write.

@@ -1,0 +1,24 @@
+"""The one table that names the plug-ins. The commands hand it to the engine, which imports none of them."""
+
+from eventflow.compute.interface import Cluster, Sandbox
+from eventflow.core.options import Options
+from eventflow.researchers.floor import floor_for
+from eventflow.researchers.model.researcher import model_for
+from eventflow.runtime.seams import Plugins
+from eventflow.tables.baseline.researcher import baseline_for
+from eventflow.tables.kind import TableKind
+from eventflow.tasks.kind import PackageKind
+
+
+def _connect_ray(options: Options, sandbox: Sandbox) -> Cluster:
+    from eventflow.cluster.placement import RayCluster  # Ray is optional, and slow to import.
+
+    return RayCluster(options, sandbox)
+
+
+PLUGINS = Plugins(
+    task_kinds=(TableKind(), PackageKind()),
+    researchers=(model_for,),
+    floor_setters=(baseline_for, floor_for),
+    connect_cluster=_connect_ray,
+)

@@ -1,0 +1,50 @@
+"""The model clients that a run's options call for, checked before anything is logged or bought."""
+
+import os
+
+from eventflow.compute.secrets import WITHHELD
+from eventflow.core.errors import EventflowError
+from eventflow.core.options import NO_MODEL, Options, Team
+from eventflow.models.client import Endpoint, ModelClient
+from eventflow.models.prices import known_price
+
+
+def names_a_model(options: Options) -> bool:
+    return options.model != NO_MODEL
+
+
+def model_clients(options: Options, team: Team, cache_key: str) -> dict[str, ModelClient]:
+    """One for each model that plays a role."""
+    if unknown := [role for role in options.role_models if role not in team.roles]:
+        raise EventflowError(f"--role-model names {unknown[0]!r}, but the roles are {', '.join(team.roles)}.")
+    if not names_a_model(options):
+        if options.role_models or not options.baseline or options.team == "lab":
+            raise EventflowError("--team lab, --role-model and --no-baseline need a model. Add --model NAME.")
+        return {}
+    names = {
+        options.role_models.get(name) or role.model or options.model for name, role in team.roles.items()
+    }
+    if NO_MODEL in names:
+        raise EventflowError("The baseline researcher cannot play a role in a team. Name a model for it.")
+    if WITHHELD in f"{options.model_options} {options.base_url}":
+        raise EventflowError("The log keeps no secrets, so give --model-option and --base-url again.")
+    if "?" in (options.base_url or ""):
+        raise EventflowError("--base-url cannot have a query. Leave it out; a key goes in OPENAI_API_KEY.")
+    key = os.environ.get("OPENAI_API_KEY")
+    if not key and not options.base_url:
+        raise EventflowError(
+            f"--model {options.model} needs a service. Set OPENAI_API_KEY for OpenAI's, or give --base-url "
+            "(as in http://localhost:11434/v1) for any other."
+        )
+    endpoints = [
+        Endpoint(name, options.base_url, key, options.model_options, options.price, cache_key)
+        for name in sorted(names)
+    ]
+    clients = {endpoint.model: ModelClient(endpoint) for endpoint in endpoints}
+    for endpoint in endpoints:
+        if options.max_cost is not None and not known_price(endpoint):
+            raise EventflowError(
+                f"--max-cost cannot be kept, as the price of {endpoint.model} at this endpoint is unknown. "
+                "Give --price IN,OUT in USD a million tokens, or use --max-total-tokens."
+            )
+    return clients

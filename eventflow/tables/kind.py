@@ -1,0 +1,95 @@
+"""A table as a kind of task: a package is built from it, with some rows kept back to score on.
+
+Every command imports this module, so what needs pandas is imported where it is used.
+"""
+
+import dataclasses
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from eventflow.compute.files import remove
+from eventflow.core.errors import EventflowError
+from eventflow.core.final_answer import Answer
+from eventflow.core.options import Options
+from eventflow.core.values import Value
+from eventflow.tables.sources import competition_folder, is_table_source, read_settings, table_files
+from eventflow.tasks.kind import Combiner, TaskKind, is_package
+from eventflow.tasks.package import Task, load_package
+
+
+class _Build(Value, frozen=True, kw_only=True):
+    """build.json. It is written last, so that it marks a finished build."""
+
+    notices: tuple[str, ...]
+
+
+class TableKind(TaskKind):
+    name = "table"
+    looks_like = "a CSV, TSV, Parquet or xlsx file, a folder with train.*, or a prepared competition"
+
+    def recognizes(self, path: Path, options: Options) -> bool:
+        given = [name for name, value in msgspec.structs.asdict(options.table).items() if value]
+        if given and is_package(path):
+            raise EventflowError(
+                f"--{given[0].replace('_', '-')} is for tables, but {path} is a task package, "
+                "whose evaluator does the scoring. Leave the option out."
+            )
+        return not is_package(path) and is_table_source(path)
+
+    def open(self, path: Path, options: Options, build_dir: Path) -> Task:
+        from eventflow.tables.build import build_package
+
+        remove(build_dir)
+        build_dir.mkdir(parents=True)
+        build = _Build(notices=tuple(build_package(path, options.table, options.seed, build_dir)))
+        (build_dir / "build.json").write_bytes(msgspec.json.encode(build))
+        return _load(path, build_dir, build)
+
+    def reopen(self, path: Path, build_dir: Path) -> Task | None:
+        try:
+            build = msgspec.json.decode((build_dir / "build.json").read_bytes(), type=_Build)
+        except (OSError, msgspec.DecodeError):
+            return None
+        return _load(path, build_dir, build)
+
+    def summary(self, folder: Path) -> str | None:
+        return read_settings(folder).summary if (folder / "table.toml").is_file() else None
+
+    def combiner(self, task: Task) -> Combiner:
+        from eventflow.tables.final import TablePackage
+
+        return TablePackage(task.root)
+
+    def deliver(self, task: Task, answer: Answer, artifact: Path, draft: Path, home: Path) -> list[str]:
+        from eventflow.tables.final import TablePackage
+
+        table = TablePackage(task.root)
+        keyed = artifact.rename(draft / "keyed.csv")
+        table.deliver(keyed, artifact)
+        keyed.unlink()
+        recipes = [(member.name, member.command or "false", weight) for member, weight in answer.members]
+        refitted = [member.name for member, _ in answer.members if member.evaluation_seq in answer.refitted]
+        table.write_rebuild(draft, recipes, refitted, home)
+        notes = ["`python rebuild.py` makes the predictions again, without eventflow."]
+        if not task.info.has_test_rows:
+            notes.append(
+                "With no test file, they are for the kept-back rows; `eventflow predict` takes new ones."
+            )
+        return notes
+
+
+def _load(path: Path, build_dir: Path, build: _Build) -> Task:
+    from eventflow.tables.final import has_test_rows
+
+    task = load_package(build_dir)
+    tested = has_test_rows(task.root)
+    info = msgspec.structs.replace(
+        task.info, table=True, has_test_rows=tested, combinable=True, refittable=tested, predicts=True
+    )
+    # The true answers of a competition lie beside its public folder.
+    hidden = (*task.hidden, competition_folder(path) or path.resolve())
+    return dataclasses.replace(
+        task, info=info, notices=build.notices, hidden=hidden, built_from=partial(table_files, path)
+    )
