@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -30,7 +31,8 @@ class LocalWorkspace:
         self._store, self._sandbox = store, sandbox
         self._files = Files(self._root, sandbox)
         # Searching every file costs time, so it is done only for secrets that a command could have seen.
-        passed = {os.environ.get(name, "").strip() for name in sandbox.pass_env}
+        passed = "\0".join(os.environ.get(name, "") for name in sandbox.pass_env)
+        passed += unquote(passed)  # A password inside a URL may be percent-encoded.
         secrets = [os.fsencode(s) for s in known_secrets() if sandbox.mode == "none" or s in passed]
         self._snapshots = snapshots.Snapshotter(
             self._root, store, ignore=ignore, reserved=list(input_links(sandbox)), secrets=secrets

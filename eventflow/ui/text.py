@@ -57,6 +57,7 @@ CAUSES: dict[ev.Cause, Advice] = {
     "failing_commands": Advice(
         "its commands kept failing",
         "`eventflow log` has each one; --python and --mount supply what is missing.",
+        "--python PATH",
     ),
     "invalid_results": Advice(
         "the evaluator kept refusing the results", "Check the task with `eventflow task check`."
@@ -196,7 +197,7 @@ def next_steps(history: History, state: RunState, now: RunCondition) -> dict[str
     if cause and (option := CAUSES[cause].option):
         total = "" if state.ending.reason == "patience" else flag
         look[f"eventflow resume {run} {option} {total}".rstrip()] = "go on, with that mended"
-    elif flag:
+    elif flag and not (cause and state.ending.reason == "patience"):
         look[f"eventflow resume {run} {flag}"] = "go on, with a higher total"
     elif state.researcher.sets_floor and state.stages:
         why = (
