@@ -36,7 +36,8 @@ class Grade:
 
 
 def grade(source: Path, options: TableOptions, submission: Path, leaderboards: Path | None = None) -> Grade:
-    located, entry = locate(source), read_table(submission)
+    located = locate(source)
+    entry = read_table(submission)
     if located.competition is None:
         return Grade(located.name, str(submission), *_own_score(located, options, entry))
     metric = competitions.lite_metric(located) or metric_name(
@@ -104,7 +105,8 @@ def _competition_score(source: Source, folder: Path, metric: str, entry: Table) 
         raise EventflowError(
             f"{folder} lacks its answers or its sample submission. Run `mlebench prepare` again."
         )
-    answers, sample = read_table(path), read_table(source.sample)
+    answers = read_table(path)
+    sample = read_table(source.sample)
     keys = competitions.sample_keys(sample, read_table(source.test) if source.test else None)
     predicted = [name for name in sample.cells if name not in keys]
     key = max(keys, key=lambda name: sample.cells[name].nunique())
@@ -142,7 +144,9 @@ def _true_classes(answers: Table, classes: list[str]) -> Array:
 def _own_score(source: Source, options: TableOptions, entry: Table) -> tuple[str, float]:
     """A user's own test file has answers when it holds the targets too."""
     problem = read_problem(source, options)
-    labels, test, scores = problem.labels, problem.test, []
+    labels = problem.labels
+    test = problem.test
+    scores = []
     if test is None or any(name not in test.cells for name in labels.values):
         raise EventflowError(
             f"{source.name} has no true test answers. Only an MLE-bench competition can be graded, or a "
@@ -150,12 +154,14 @@ def _own_score(source: Source, options: TableOptions, entry: Table) -> tuple[str
         )
     delivered, _ = delivery(problem)
     _check_shape(entry, [header for header, _, _ in delivered], len(test.cells))
-    cleaner, rows = Cleaner(test), entry.cells
+    cleaner = Cleaner(test)
+    rows = entry.cells
     for name in labels.values:
         truth = cleaner.clean(
             name, cleaner.kind(name) if labels.kind != "regression" else "number", strict=True
         )
-        entry.cells, truth = rows[(truth != "").to_numpy()], truth[truth != ""]
+        entry.cells = rows[(truth != "").to_numpy()]
+        truth = truth[truth != ""]
         if classes := labels.classes.get(name):
             truth = respelled(truth, classes)
             if len(truth) and not truth.isin(classes).any():

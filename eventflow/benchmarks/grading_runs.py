@@ -29,7 +29,8 @@ def grade_run(path: Path, leaderboards: Path | None = None, source: str | None =
     place = find_task(source or state.task.source)
     if state.task.table:
         return grade(place, state.options.table, result, leaderboards)
-    task, entry = load_package(place), result.with_name("entry.csv")
+    task = load_package(place)
+    entry = result.with_name("entry.csv")
     if task.competition is None:
         raise EventflowError(
             f"{state.task.name} has no test answers but its evaluator's. `eventflow status` has that score."

@@ -44,24 +44,31 @@ def pending_row(entry: Entry) -> Row:
 
 def read_row(entry: Entry, first: Entry, leaderboards: Path | None) -> Row:
     """The row of a run whose controller has exited. `first` is the same task's run with the first seed."""
-    row, state = pending_row(entry), entry.state()
-    row.state, row.medal = "failed", "none" if entry.competition else None
+    row = pending_row(entry)
+    state = entry.state()
+    row.state = "failed"
+    row.medal = "none" if entry.competition else None
     if state is None:
         row.problem = _last_words(entry)
         return row
-    row.metric, row.cost, row.seconds = state.task.metric, state.resources.cost, state.clock_ms / 1000
+    row.metric = state.task.metric
+    row.cost = state.resources.cost
+    row.seconds = state.clock_ms / 1000
     if state.status == "paused" and state.pause:
         # A resume that was refused leaves nothing in the log.
         why = words if (words := _last_words(entry)).startswith("Error") else state.pause.detail
-        row.state, row.problem = "paused", headline(why or state.pause.reason, 300)
+        row.state = "paused"
+        row.problem = headline(why or state.pause.reason, 300)
     elif state.status != "ended":
-        row.state, row.problem = "crashed", _last_words(entry)
+        row.state = "crashed"
+        row.problem = _last_words(entry)
     elif state.best is None:
         row.problem = "Nothing passed the gate."
     elif (other := first.state()) and (difference := _difference(other.setup, state.setup)):
         row.problem = f"It cannot be compared with seed {first.seed}, as {difference}."
     else:
-        row.state, row.submission = "ended", str(entry.path / "result" / state.task.artifact)
+        row.state = "ended"
+        row.submission = str(entry.path / "result" / state.task.artifact)
         if entry.competition is None:
             holdout = state.best.evidence.holdout
             row.score, row.scored_on = (
@@ -72,8 +79,11 @@ def read_row(entry: Entry, first: Entry, leaderboards: Path | None) -> Row:
         except EventflowError as error:  # Most tasks that are no competition have no test answers.
             row.problem = headline(str(error), 300) if entry.competition else None
         else:
-            row.metric, row.score, row.scored_on = graded.metric, graded.score, graded.metric and "test"
-            row.medal, row.submission = graded.medal, graded.submission
+            row.metric = graded.metric
+            row.score = graded.score
+            row.scored_on = graded.metric and "test"
+            row.medal = graded.medal
+            row.submission = graded.submission
     return row
 
 

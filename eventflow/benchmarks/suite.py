@@ -106,7 +106,8 @@ def cluster_shares(
         raise EventflowError(
             f"On Ray, --cpus-per-run and --gpus-per-run must divide among {workers} workers."
         )
-    nodes, pool_gpus = cluster.look_at(address), None if gpus is None else cluster.count_gpus(gpus)
+    nodes = cluster.look_at(address)
+    pool_gpus = None if gpus is None else cluster.count_gpus(gpus)
     slot_cpus, slot_gpus = (amount and amount // workers for amount in each)
     _, slot_gpus = cluster.slot_size(nodes, workers, slot_cpus, 0 if pool_gpus == 0 else slot_gpus)
     if slot_cpus is None:
@@ -117,19 +118,22 @@ def cluster_shares(
     if min(limits) < workers:
         raise EventflowError("--cpus and --gpus are too few for one run. Raise them, or give a run less.")
     flags = f"--cpus={slot_cpus}", f"--gpus={','.join(map(str, range(slot_gpus))) or 'none'}"
-    own, at_once = probe_pool(None, "").cpus, min(min(limits) // workers, runs)
+    own = probe_pool(None, "").cpus
+    at_once = min(min(limits) // workers, runs)
     return [Share(flags, frozenset(own[index * slot_cpus :][:slot_cpus])) for index in range(at_once)]
 
 
 @contextmanager
 def claim(out: Path, settings: dict[str, Any]) -> Iterator[None]:
     """Once a run has begun, refuse other settings: rows that were made differently cannot be averaged."""
-    path, text = out / "suite.json", json.dumps(settings, indent=2, sort_keys=True)
+    path = out / "suite.json"
+    text = json.dumps(settings, indent=2, sort_keys=True)
     if not path.exists() and any(other.name not in ("lock", "suite.new") for other in out.glob("*")):
         raise EventflowError(f"{out} already holds something else. Give a new or empty folder as --out.")
     with RunFolder(out).lock(), disk_errors(out):
         if path.exists() and any(out.glob("*/seed-*/events.db")):
-            before, now = json.loads(path.read_bytes()), json.loads(text)
+            before = json.loads(path.read_bytes())
+            now = json.loads(text)
             if changed := sorted(flag for flag in before | now if before.get(flag) != now.get(flag)):
                 raise EventflowError(
                     f"The suite in {out} was started with other values for {', '.join(changed)}. "
@@ -151,8 +155,11 @@ class Suite:
         notify: Callable[[Entry, str], None],
         settled: Callable[[Entry], None],
     ) -> None:
-        self._shares, self._flags, self._first_flags = shares, flags, first_flags
-        self._notify, self._settled = notify, settled
+        self._shares = shares
+        self._flags = flags
+        self._first_flags = first_flags
+        self._notify = notify
+        self._settled = settled
         self._live: dict[Entry, tuple[psutil.Process, Share]] = {}
         self.signalled: int | None = None
 
@@ -162,7 +169,8 @@ class Suite:
         for number in (number for number in _SIGNALS if handlers[number] is not signal.SIG_IGN):
             signal.signal(number, self._pause)
         try:
-            waiting, over = list[Entry](), list[Entry]()
+            waiting = list[Entry]()
+            over = list[Entry]()
             for entry in (entry for entry in entries if not self._adopt(entry)):
                 ended = (state := entry.state()) and state.status == "ended"
                 # A controller may have been killed between its last event and writing the result.

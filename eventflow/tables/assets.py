@@ -32,7 +32,9 @@ def list_files(entries: dict[str, Path], scratch: Path) -> dict[str, Path]:
         if entry.suffix.lower() == ".zip" and not is_table_file(entry) and zipfile.is_zipfile(entry):
             if entry.stem in entries:
                 continue
-            name, archive, entry = entry.stem, entry, scratch / entry.stem
+            name = entry.stem
+            archive = entry
+            entry = scratch / entry.stem
             _unpack(archive, entry)
             entry = entry / name if (entry / name).is_dir() else entry
         if entry.is_file():

@@ -54,7 +54,9 @@ def build_package(source: Path, options: TableOptions, seed: int, into: Path) ->
 
 
 def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Path) -> None:
-    labels, data, private = problem.labels, into / "data", into / "private"
+    labels = problem.labels
+    data = into / "data"
+    private = into / "private"
     found = _find_assets(problem, list(files))
     named = {pattern: asset.column for pattern, asset in found[0].items()}
     cleaner = Cleaner(problem.train)
@@ -143,7 +145,8 @@ def with_even_dates(cells: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
 
 
 def _arrange(problem: Problem, cells: pd.DataFrame, key: str, seed: int) -> Rows:
-    count, random = len(problem.labels.values), secret_random(problem.labels, seed)
+    count = len(problem.labels.values)
+    random = secret_random(problem.labels, seed)
     groups = times = None
     if problem.group:
         groups = pd.factorize(cells[problem.group][:count])[0]
@@ -154,7 +157,8 @@ def _arrange(problem: Problem, cells: pd.DataFrame, key: str, seed: int) -> Rows
     parts = split(problem.labels, groups, times, random)
     order = random.permutation(count)
     order = order if times is None else order[np.argsort(times[order], stable=True)]
-    train, kept_back = order[parts[order] == TRAIN], order[parts[order] != TRAIN]
+    train = order[parts[order] == TRAIN]
+    kept_back = order[parts[order] != TRAIN]
     test = random.permutation(np.concatenate([kept_back, np.arange(count, len(cells))]))
     keys = np.argsort(np.concatenate([test, train])) + 1
     search = int((parts == SEARCH).sum())
@@ -174,7 +178,9 @@ def _arrange(problem: Problem, cells: pd.DataFrame, key: str, seed: int) -> Rows
 
 
 def _write_tables(problem: Problem, rows: Rows, features: list[str], form: Form, into: Path) -> None:
-    data, private, kept = into / "data", into / "private", rows.kept_back
+    data = into / "data"
+    private = into / "private"
+    kept = rows.kept_back
     rows.cells.iloc[rows.train].to_csv(data / "train.csv", index=False)
     rows.cells.iloc[kept].to_csv(private / "kept_back.csv", index=False)
     # A group or time that only labelled rows have would mark the kept-back ones, so it is left empty.
@@ -208,7 +214,8 @@ def _write_assets(
     key: str,
     data: Path,
 ) -> list[str]:
-    tables, patterns = [table for table in (problem.train, problem.test) if table], []
+    tables = [table for table in (problem.train, problem.test) if table]
+    patterns = []
     for pattern in sorted(found[0]):
         by_key: dict[int, Path] = {}
         start = 0
@@ -237,7 +244,8 @@ def _write_other_files(
     folders = {
         PurePosixPath(f).parent for matched in found for a in matched.values() for f in a.files.values()
     }
-    copied, withheld = set(), set()
+    copied = set()
+    withheld = set()
     for name, path in files.items():
         is_own = name in ("description.md", "table.toml") or path in (
             source.train,

@@ -159,7 +159,8 @@ def _bare(values: pd.Series) -> pd.Series:
         return values
     values = values.str.normalize("NFKC").str.replace("\u2212", "-")
     values = values.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(r"^(.+)-$", r"-\1", regex=True)
-    is_percent, values = values.str.contains("%"), values.str.replace(f" *(%|{CURRENCY}) *", "", regex=True)
+    is_percent = values.str.contains("%")
+    values = values.str.replace(f" *(%|{CURRENCY}) *", "", regex=True)
     grouped = values.str.fullmatch("[+-]?\\d{1,3}([ '\u2019]\\d{3})+([.,]\\d*)?")
     values = values.mask(grouped, values.str.replace(r"[^\d.,+-]", "", regex=True))
     return values.mask(is_percent, values + "e-2")
@@ -194,16 +195,21 @@ def _parse_dates(values: pd.Series, first: str) -> pd.Series:
 
 def clean_like(known: pd.DataFrame, cleaner: Cleaner, features: dict[str, str]) -> pd.DataFrame:
     """New rows, spelled as the `known` ones. A column that mostly differs is named, as it may be misread."""
-    table, columns = cleaner.table, {}
+    table = cleaner.table
+    columns = {}
     for name, kind in features.items():
-        old, new = known[name][known[name] != ""], cleaner.clean(name, kind)
-        is_usual, how = pd.Series(), ""
+        old = known[name][known[name] != ""]
+        new = cleaner.clean(name, kind)
+        is_usual = pd.Series()
+        how = ""
         if kind == "category" and len(levels := old.unique().tolist()) <= MAX_LEVELS:
             new = respelled(new, levels)
-            is_usual, how = new[new != ""].isin(levels), "do not occur in"
+            is_usual = new[new != ""].isin(levels)
+            how = "do not occur in"
         elif kind == "number" and len(numbers := _sample(old).astype(float)):
             given = _sample(new[new != ""]).astype(float)
-            is_usual, how = given.between(numbers.min(), numbers.max()), "lie outside the range of"
+            is_usual = given.between(numbers.min(), numbers.max())
+            how = "lie outside the range of"
         if len(is_usual) and is_usual.mean() < 0.5:
             table.notices.append(
                 f"{table.cite(name, is_usual.idxmin())}. Most values of that column {how} the training rows, "

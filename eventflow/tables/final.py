@@ -56,7 +56,8 @@ class TablePackage:
     """A package that `build_package` wrote. Nothing here changes it."""
 
     def __init__(self, folder: Path) -> None:
-        self._data, self._private = folder / "data", folder / "private"
+        self._data = folder / "data"
+        self._private = folder / "private"
         self._answers = Answers(self._private)
         self._form = self._answers.form
         self._inputs = json.loads((self._private / "inputs.json").read_bytes())
@@ -71,14 +72,16 @@ class TablePackage:
             shortlist = sorted(shortlist, key=lambda entry: entry[:2])[:SHORTLIST]
         best_loss, first, total = shortlist[0]
         pool = {place: kept_back for _, place, kept_back in shortlist}
-        chosen, best = [first], [first]
+        chosen = [first]
+        best = [first]
         for size in range(2, 2 if self._form.kind == "label" else BLEND_ROUNDS + 1):
             allowed = pool if len(set(chosen)) < BLEND_MEMBERS else set(chosen)
             loss, place = min((sign * self._answers.score((total + pool[i]) / size), i) for i in allowed)
             chosen.append(place)
             total = total + pool[place]
             if loss < best_loss - 1e-9 * abs(best_loss):
-                best_loss, best = loss, list(chosen)
+                best_loss = loss
+                best = list(chosen)
         return Blend([best.count(place) / len(best) for place in range(len(candidates))], sign * best_loss)
 
     def mix(self, members: Sequence[Path], weights: Sequence[float], out: Path) -> None:
@@ -100,8 +103,10 @@ class TablePackage:
             new = submission.read_predictions(after, self._form)
         except InvalidSubmission as error:
             return f"its output is invalid: {error}"
-        earlier, places = _read(before, self._form), self._answers.places
-        old, new = np.delete(earlier, places, axis=0), np.delete(new, places, axis=0)
+        earlier = _read(before, self._form)
+        places = self._answers.places
+        old = np.delete(earlier, places, axis=0)
+        new = np.delete(new, places, axis=0)
         if not len(old):
             return None
         if self._form.kind == "label":
@@ -112,7 +117,8 @@ class TablePackage:
             self._form.outputs, self._answers.truth.T, *blocks, strict=True
         ):
             perfect = np.eye(whole.shape[1])[truth] if self._form.classes else truth[:, None]
-            error_size, spread = _size(whole[places] - perfect), _size(whole - whole.mean(axis=0))
+            error_size = _size(whole[places] - perfect)
+            spread = _size(whole - whole.mean(axis=0))
             # More rows move a model by less than its own error, and by less than its predictions vary.
             limit = max(min(MAX_MOVE * spread, 1.5 * error_size), 0.1 * spread, 0.05 * error_size)
             if (move := _size(now - was)) > limit:
@@ -128,8 +134,11 @@ class TablePackage:
 
     def view_for(self, rows: Path, into: Path) -> NewRows:
         """Write a data view with all labelled rows for training, and the rows of a new file to predict."""
-        columns, table = json.loads((self._data / "columns.json").read_bytes()), read_table(rows)
-        id_column, key, features = self._inputs["id"], self._form.id, columns["features"]
+        columns = json.loads((self._data / "columns.json").read_bytes())
+        table = read_table(rows)
+        id_column = self._inputs["id"]
+        key = self._form.id
+        features = columns["features"]
         needed = list(dict.fromkeys([*features, *self._inputs["assets"].values()]))
         table.adopt_names([*needed, *filter(None, [id_column])])
         if absent := [name for name in needed if name not in table.cells]:
@@ -141,7 +150,8 @@ class TablePackage:
         train = pd.concat(pd.read_csv(path, dtype=str, na_filter=False) for path in known)
         test = clean_like(train, Cleaner(table, self._inputs["habits"]), features)
         files = self._new_assets(table)
-        old_keys, count = train[key].tolist(), len(test)
+        old_keys = train[key].tolist()
+        count = len(test)
         if id_column not in table.cells and (gaps := test.index[-1] - test.index[0] + 1 - count):
             table.notices.append(f"Empty rows of {rows.name} get no row in the output ({gaps} in all).")
         cells = (

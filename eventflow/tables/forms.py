@@ -40,7 +40,8 @@ def own_form(id_column: str | None, targets: list[str], classes: dict[str, list[
 
 def delivery(problem: Problem) -> tuple[Delivered, pd.DataFrame]:
     """The delivered columns, and the cells that they copy from the user's rows."""
-    labels, targets = problem.labels, list(problem.labels.values)
+    labels = problem.labels
+    targets = list(problem.labels.values)
     if problem.sample and problem.source.competition:
         delivered = _sample_form(problem, list(problem.sample.cells))
         return delivered, problem.sample.cells[[name for name, target, _ in delivered if target is None]]
@@ -52,7 +53,8 @@ def delivery(problem: Problem) -> tuple[Delivered, pd.DataFrame]:
 
 
 def _sample_form(problem: Problem, header: list[str]) -> Delivered:
-    labels, first = problem.labels, problem.labels.values.columns[0]
+    labels = problem.labels
+    first = problem.labels.values.columns[0]
     classes = labels.classes.get(first, [])
     if classes and len(labels.classes) == 1 and set(classes) <= set(header):
         return [

@@ -28,7 +28,8 @@ def giveaways(cells: pd.DataFrame, features: dict[str, str], labels: Labels) -> 
 
 def _is_restated(target: pd.Series, feature: pd.Series, are_numbers: bool) -> bool:
     """Whether the feature is the target itself, in another unit, or with other names for its classes."""
-    target, feature = target[feature != ""], feature[feature != ""]
+    target = target[feature != ""]
+    feature = feature[feature != ""]
     if len(target) < 20 or target.nunique() < 2 or feature.nunique() < 2:
         return False
     if are_numbers:

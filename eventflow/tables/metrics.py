@@ -46,11 +46,13 @@ def log_loss(truth: Array, predicted: Array) -> float:
 
 def roc_auc(truth: Array, predicted: Array) -> float:
     """With more than two classes, the mean over the classes present of each against the rest."""
-    present, areas = np.unique(truth), []
+    present = np.unique(truth)
+    areas = []
     if len(present) < 2:
         return np.nan
     for label in [1] if predicted.shape[1] == 2 else present:
-        hits, rest = predicted[truth == label, label], np.sort(predicted[truth != label, label])
+        hits = predicted[truth == label, label]
+        rest = np.sort(predicted[truth != label, label])
         below = np.searchsorted(rest, hits, "left") + np.searchsorted(rest, hits, "right")
         areas.append(below.mean() / 2 / len(rest))
     return float(np.mean(areas))

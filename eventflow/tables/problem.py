@@ -54,7 +54,8 @@ class Problem:
 def read_problem(source: Source, options: TableOptions) -> Problem:
     if source.train is None:
         raise competitions.no_label_table(source, "it has no train.csv or labels.csv")
-    options, notices = source.options(options), list[str]()
+    options = source.options(options)
+    notices = list[str]()
     train = read_table(source.train)
     test = read_table(source.test) if source.test else None
     sample = read_table(source.sample) if source.sample and (source.competition or not test) else None
@@ -135,7 +136,8 @@ def metric_name(given: str) -> str:
 def _read_labels(
     train: Table, targets: list[str], metric: str | None, predicted: list[str], notices: list[str]
 ) -> Labels:
-    cleaner, columns = Cleaner(train), {}
+    cleaner = Cleaner(train)
+    columns = {}
     wants_numbers = metric is not None and METRICS[metric].takes == "numbers"
     numeric = [name for name in targets if wants_numbers or cleaner.kind(name) == "number"]
     for name in targets:
@@ -156,7 +158,8 @@ def _read_labels(
             "cannot score both. Start a run for each kind."
         )
     if wants_numbers or measured:
-        labels, why = Labels(values, "regression", metric or "rmse"), "holds numbers"
+        labels = Labels(values, "regression", metric or "rmse")
+        why = "holds numbers"
         if metric == "rmsle":
             for row, name in (values.astype(float) < 0).stack().loc[lambda below: below].index[:1]:
                 raise EventflowError(
@@ -190,7 +193,8 @@ def _without_total(train: Table, values: pd.DataFrame, name: str, notices: list[
     """A spreadsheet's sum may have no label. It is left out, with the few rows below it."""
     numbers = values[name].astype(float).to_numpy()
     for place in range(max(len(numbers) - 3, 10), len(numbers)):
-        above, total = numbers[:place], numbers[place]
+        above = numbers[:place]
+        total = numbers[place]
         if abs(total) > abs(above).max() and math.isclose(total, above.sum(), rel_tol=1e-3):
             cited = train.cite(name, values.index[place])
             notices.append(f"{cited}, the sum of all above it. The rows from there on are left out.")
@@ -209,8 +213,10 @@ def _class_labels(
 ) -> Labels:
     is_one_hot = values.isin(["0", "1"]).all(axis=None) and ((values == "1").sum(axis=1) == 1).all()
     if metric == "log_loss" and is_one_hot and len(values.columns) > 1:
-        values, numeric = (values == "1").idxmax(axis=1).astype(str).to_frame("class"), []
-    count, first = values.nunique().max(), values.columns[0]
+        values = (values == "1").idxmax(axis=1).astype(str).to_frame("class")
+        numeric = []
+    count = values.nunique().max()
+    first = values.columns[0]
     by_class = len(values.columns) == 1 and set(values[first].unique()) <= set(predicted)
     if not by_class and (count > MAX_CLASSES or count > max(20, len(values) / 2)):
         if len(values.columns) > 1 or metric not in (None, "accuracy"):

@@ -188,7 +188,8 @@ def _read_typed(path: Path, form: str) -> Table:
 
 
 def _with_header(cells: pd.DataFrame) -> pd.DataFrame:
-    header, body = [" ".join(cell.split()) for cell in cells.iloc[0]], cells.iloc[1:]
+    header = [" ".join(cell.split()) for cell in cells.iloc[0]]
+    body = cells.iloc[1:]
     places = [place for place, name in enumerate(header) if name or (body.iloc[:, place] != "").any()]
     names = [header[place] or f"column_{number}" for number, place in enumerate(places, 1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:

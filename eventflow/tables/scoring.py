@@ -33,7 +33,8 @@ class Answers:
         """A bootstrap of the search score that draws whole groups, since their rows err together."""
         search = np.flatnonzero(self.is_search)
         _, groups = np.unique(self.groups[search], return_inverse=True)
-        count, random = groups.max() + 1, np.random.default_rng(0)
+        count = groups.max() + 1
+        random = np.random.default_rng(0)
         # A large table is resampled in part, and the spread is scaled to its size.
         drawn = min(count, max(30, count * RESAMPLE_ROWS // len(search)))
         scores = []

@@ -9,7 +9,9 @@ from eventflow.tables.metrics import mean_score
 from eventflow.tables.problem import Labels
 from eventflow.tables.submission import Array
 
-TRAIN, SEARCH, HOLDOUT = 0, 1, 2
+TRAIN = 0
+SEARCH = 1
+HOLDOUT = 2
 MIN_ROWS = 30
 MIN_PART_ROWS = 2
 
@@ -74,7 +76,8 @@ def _in_blocks(groups: Array | None, times: Array | None, random: np.random.Gene
         order = order[np.argsort(sizes[order] <= len(blocks) / 5, stable=True)]
     else:
         order = order[np.argsort(pd.Series(times).groupby(blocks).min().to_numpy()[order], stable=True)]
-    parts, left = np.full(len(sizes), TRAIN), order.tolist()
+    parts = np.full(len(sizes), TRAIN)
+    left = order.tolist()
     for part in (HOLDOUT, SEARCH):
         taken = 0
         while len(left) > 1 and (taken < MIN_PART_ROWS or taken + sizes[left[-1]] / 2 < len(blocks) / 10):

@@ -111,11 +111,13 @@ def read_predictions(path: Path, form: Form) -> Array:
 
 
 def _read_cells(rows: Iterator[list[str]], form: Form) -> Array:
-    header, names = next(rows, []), form.columns
+    header = next(rows, [])
+    names = form.columns
     for name in (form.id, *names):
         if header.count(name) != 1:
             raise InvalidSubmission(f"the header needs one column {name!r}, as in data/sample_submission.csv")
-    key_place, places = header.index(form.id), [header.index(name) for name in names]
+    key_place = header.index(form.id)
+    places = [header.index(name) for name in names]
     convert = str if form.kind == "label" else float
     cells = np.zeros((form.test_rows, len(names)), dtype=object if form.kind == "label" else float)
     seen = np.zeros(form.test_rows, dtype=bool)
@@ -204,7 +206,8 @@ def write_full_view(data: Path, kept_back: Path, form: Form, into: Path) -> None
 
 def rebuild(result: Path, data: Path | None) -> None:
     notes = result / "rebuild"
-    form, recipe = Form.load(notes), json.loads((notes / "members.json").read_bytes())
+    form = Form.load(notes)
+    recipe = json.loads((notes / "members.json").read_bytes())
     data = (data or result / recipe["data"]).resolve()
     if not (data / "columns.json").is_file():
         sys.exit(f"The task's data is not at {data}. Say where it is: python rebuild.py DATA")

@@ -60,7 +60,8 @@ class Prompter:
     """Builds the prompt of a worker's open turn. `role_prompts` holds the text of each role."""
 
     def __init__(self, history: History, role_prompts: dict[str, str]) -> None:
-        self._history, self._role_prompts = history, role_prompts
+        self._history = history
+        self._role_prompts = role_prompts
         self._conversations: dict[tuple[str, int], _Conversation] = {}
 
     def build(self, state: RunState, worker: Worker) -> Prompt:
@@ -75,7 +76,8 @@ class Prompter:
         return self._records(worker, compaction, compaction.limit_chars)
 
     def _acting(self, state: RunState, worker: Worker, turn: ev.TurnRequested, *, terse: bool) -> Prompt:
-        thread, key = worker.thread, (worker.name, len(worker.threads))
+        thread = worker.thread
+        key = (worker.name, len(worker.threads))
         tools = state.setup.team.roles[turn.role].tools
         talk = self._conversations.get(key)
         if terse or talk is None or talk.briefed_seq != thread.briefed_seq:
@@ -97,7 +99,8 @@ class Prompter:
     def _reflecting(self, state: RunState, worker: Worker, turn: ev.TurnRequested, *, terse: bool) -> Prompt:
         """A compaction or an anchor question. Steps come as plain text, as their tools are not on offer."""
         tools = () if turn.compaction else ("choose_anchor",)
-        system, briefing = self._system(state, worker, turn), self._briefing(state, worker, turn, terse)
+        system = self._system(state, worker, turn)
+        briefing = self._briefing(state, worker, turn, terse)
         fixed_chars = (
             len(msgspec.json.encode(definitions(tools))) + system.chars + _said("user", briefing).chars
         )
@@ -156,8 +159,10 @@ class Prompter:
         return messages if answers else [*messages, _said("user", tell(history, first))]
 
     def _system(self, state: RunState, worker: Worker, turn: ev.TurnRequested) -> Message:
-        setup, team = state.setup, state.setup.team
-        role, packages = team.roles[turn.role], setup.environment.packages
+        setup = state.setup
+        team = state.setup.team
+        role = team.roles[turn.role]
+        packages = setup.environment.packages
         others = {name: other for name, other in team.roles.items() if name != turn.role}
         text = render(
             "system.md",

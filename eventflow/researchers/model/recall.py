@@ -16,7 +16,8 @@ class Recall:
     """The index is a temporary file, built when it is first needed and brought up to date at each search."""
 
     def __init__(self, history: History) -> None:
-        self._history, self._lock = history, threading.Lock()
+        self._history = history
+        self._lock = threading.Lock()
         self._index: sqlite3.Connection | None = None
         self._seq = 0
         self._calls: dict[str | None, ev.ToolCalled] = {}

@@ -108,7 +108,8 @@ def digest(history: History, steps: Sequence[Sequence[int]], limit_chars: int) -
         if isinstance(reply, ev.ModelReplied):
             asked = "\n".join(filter(None, [reply.text, *map(spell_call, reply.calls)]))
             heard = "\n".join(tell(history, seq) for seq in answers)
-            asked, heard = headline(asked, min(max(share // 3, 60), 400)), clip(heard, share * 2 // 3)
+            asked = headline(asked, min(max(share // 3, 60), 400))
+            heard = clip(heard, share * 2 // 3)
             records.append(f"event {[first, *answers][-1]}: {asked}\n=> {heard}")
         else:
             records.append(f"event {first}: {clip(tell(history, first), share)}")

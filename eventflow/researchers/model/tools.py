@@ -52,7 +52,8 @@ def _action(call: RawCall, offered: Sequence[str]) -> Action:
         cause = "is not available now" if call.name in _TOOLS else "does not exist"
         raise ValueError(f"The tool {call.name[:80]!r} {cause}. Call one of: {', '.join(offered)}.")
     parameters = _function(call.name)["parameters"]
-    known, required = parameters["properties"], parameters["required"]
+    known = parameters["properties"]
+    required = parameters["required"]
     usage = ", ".join(f"{key}{'' if key in required else '?'}: {_kind(known[key])}" for key in known)
     remedy = f"Nothing was run. Call {call.name} again with a JSON object of {usage}."
     try:

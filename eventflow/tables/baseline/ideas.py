@@ -105,9 +105,11 @@ def boosting_ideas(shape: Shape) -> list[Idea]:
 
 
 def kernel_ideas(shape: Shape) -> list[Idea]:
-    pairs, ideas = shape.rows**2, []
+    pairs = shape.rows**2
+    ideas = []
     if shape.rows <= 6000:  # These models hold a matrix of all pairs of rows.
-        fit_s, setup_s = 4e-8 * pairs + 1e-11 * shape.rows**3, min(1, shape.rows / 700) ** 2
+        fit_s = 4e-8 * pairs + 1e-11 * shape.rows**3
+        setup_s = min(1, shape.rows / 700) ** 2
         ideas.append(Idea("process", "process", "", fit_s, setup_s))
         ideas.append(Idea("radial", "radial", "", 2e-7 * pairs, draft=not shape.small))
         ideas.append(Idea("process-unskewed", "process", "unskew=True", fit_s, setup_s, draft=False))
@@ -127,7 +129,8 @@ def other_ideas(shape: Shape) -> list[Idea]:
 
 
 def text_ideas(shape: Shape) -> list[Idea]:
-    texts, ideas = shape.rows * shape.texts, []
+    texts = shape.rows * shape.texts
+    ideas = []
     for model, row_s in (("margin", 1.2e-5), ("bayes", 2e-6))[: 2 if shape.classes else 1] if texts else ():
         for unit, analyzer, longest, size in (("words", "word", 2, 1), ("letters", "char", 5, 7)):
             arguments = f'analyzer="{analyzer}", longest={longest}'

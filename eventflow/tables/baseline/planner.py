@@ -62,7 +62,8 @@ class Plan(NamedTuple):
 
 class Planner:
     def __init__(self, columns: dict[str, Any], situation: Situation) -> None:
-        self.situation, self.shape = situation, Shape(columns)
+        self.situation = situation
+        self.shape = Shape(columns)
         self.ideas = catalogue(self.shape)
         self.threads = max(1, situation.cpus) if self.shape.rows * self.shape.width > 300_000 else 1
         self.past = [(trial, plan) for trial in situation.trials if (plan := self.recall(trial.idea))]
@@ -193,7 +194,8 @@ class Planner:
         name = f"{plan.name}, {plan.folds} fold{'s' * (plan.folds > 1)}"
         options = f"folds={plan.folds}, threads={self.threads}, seed={self.situation.seed % 2**31}"
         if plan.rows < self.shape.rows:
-            name, options = f"{name}, {plan.rows} rows", f"{options}, rows={plan.rows}"
+            name = f"{name}, {plan.rows} rows"
+            options = f"{options}, rows={plan.rows}"
         library = list(LIBRARY)
         if self.shape.pictures:
             options += f", pictures={json.dumps(self.shape.pictures)}"

@@ -160,7 +160,9 @@ def process(problem: Problem, unskew: bool = False) -> Candidates:
 
     def surprise(logs: Matrix) -> tuple[float, Matrix]:
         """The negative log marginal likelihood, with a weak prior, and its gradient."""
-        signal, noise, z = np.exp(logs[0]), np.exp(logs[1]), x * np.exp(logs[2:])
+        signal = np.exp(logs[0])
+        noise = np.exp(logs[1])
+        z = x * np.exp(logs[2:])
         distance = np.sqrt(3) * euclidean_distances(z)
         decay = signal * np.exp(-distance)
         kernel = (1 + distance) * decay
@@ -203,7 +205,8 @@ def neighbours(problem: Problem) -> Candidates:
     from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
     kind = KNeighborsClassifier if problem.classes else KNeighborsRegressor
-    matrix, most = problem.table.dense(unskew=True), min(len(fit) for fit, _ in problem.folds)
+    matrix = problem.table.dense(unskew=True)
+    most = min(len(fit) for fit, _ in problem.folds)
     for count in (5, 25):
         yield validate(problem, matrix, f"{count} neighbours", kind(min(count, most), weights="distance"))
 

@@ -22,7 +22,9 @@ class Candidate(NamedTuple):
 
 class Problem:
     def __init__(self, table: Table, target: str, folds: int, threads: int, seed: int) -> None:
-        self.table, self.threads, self.seed = table, threads, seed
+        self.table = table
+        self.threads = threads
+        self.seed = seed
         self.metric = table.columns["metric"]
         labels = table.train[target].dropna()
         self.rows = labels.index.to_numpy()
@@ -39,7 +41,8 @@ class Problem:
             if not self.logged and values.min() > 0 and values.skew() > 0.75:
                 self.amounts = values.to_numpy()
             values = np.log1p(values.clip(lower=0)) if self.logged else values
-            self.mean, self.spread = values.mean(), values.std(ddof=0) or 1.0
+            self.mean = values.mean()
+            self.spread = values.std(ddof=0) or 1.0
             self.y = ((values - self.mean) / self.spread).to_numpy()
         self.classes = len(self.present) if self.names else 0
         self.folds = self.make_folds(folds)
@@ -47,8 +50,10 @@ class Problem:
 
     def make_folds(self, count: int) -> list[tuple[Matrix, Matrix]]:
         """Pairs of rows to fit and to validate. One fold holds back a fifth of the rows."""
-        columns, rows = self.table.columns, self.table.train.loc[self.rows]
-        parts, random = 5 if count == 1 else count, np.random.default_rng(self.seed)
+        columns = self.table.columns
+        rows = self.table.train.loc[self.rows]
+        parts = 5 if count == 1 else count
+        random = np.random.default_rng(self.seed)
         timed = columns["time"] and rows[columns["time"]].nunique() > 2
         if timed:
             # Each fold is a block of the later half, predicted from the rows before it.
@@ -61,10 +66,12 @@ class Problem:
             fold = np.lexsort((random.random(len(rows)), self.y)).argsort() % parts
         folds = []
         for index in range(count):
-            fit, held = fold > index if timed else fold != index, fold == index
+            fit = fold > index if timed else fold != index
+            held = fold == index
             if self.classes:  # A class that the fold could not learn is moved to its fitting side.
                 unseen = ~np.isin(self.y, self.y[fit])
-                fit, held = fit | unseen, held & ~unseen
+                fit = fit | unseen
+                held = held & ~unseen
             if held.any() and fit.sum() > max(2, self.classes):
                 folds.append((np.flatnonzero(fit), np.flatnonzero(held)))
         return folds
@@ -74,9 +81,11 @@ class Problem:
 
     def in_logs(self, model: Callable[["Problem"], Iterable[Candidate]]) -> Iterator[Candidate]:
         """A model's candidates when it learns the target's logarithm. Their scores are in the usual units."""
-        values, view = self.amounts, copy(self)
+        values = self.amounts
+        view = copy(self)
         logs = np.log(values)
-        view.y, view.amounts = (logs - logs.mean()) / logs.std(), None
+        view.y = (logs - logs.mean()) / logs.std()
+        view.amounts = None
 
         def restored(candidate: Candidate) -> Candidate:
             def unlogged(scores: Matrix) -> Matrix:
@@ -100,7 +109,8 @@ class Problem:
         For one classifier this is calibration; for several models it is stacking.
         """
         some = slice(None, None, 1 + len(self.held) * max(1, self.classes) // 500_000)
-        y, held = self.y[self.held][some], [scores[some] for scores in held]
+        y = self.y[self.held][some]
+        held = [scores[some] for scores in held]
         if not self.classes:
             weights = nnls(np.hstack(held), y)[0] + 1e-9
             weights /= weights.sum()
@@ -110,13 +120,15 @@ class Problem:
         views = evidence(held)
         # Soft labels keep the weights finite when no validation row is wrong.
         truth = np.eye(self.classes)[y] * (1 - 0.3 / len(y)) + 0.3 / len(y) / self.classes
-        count, prior = len(views), 2 * self.classes / len(y)
+        count = len(views)
+        prior = 2 * self.classes / len(y)
 
         def logs(weights: Matrix, views: Matrix) -> Matrix:
             return log_softmax(np.tensordot(weights[:count], views, 1) + weights[count:], axis=1)
 
         def objective(weights: Matrix) -> tuple[float, Matrix]:
-            log, bias = logs(weights, views), weights[count:]
+            log = logs(weights, views)
+            bias = weights[count:]
             error = (np.exp(log) - truth) / len(y)
             slope = np.concatenate([np.tensordot(views, error, 2), error.sum(axis=0) + prior * bias])
             return -(truth * log).sum() / len(y) + prior * bias @ bias / 2, slope

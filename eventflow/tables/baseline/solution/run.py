@@ -71,7 +71,8 @@ def look_up(table: Table, target: str) -> Any:
         return (found.fillna(rows[name]) if copies else found).fillna(known[target].mode()[0])
 
     train = table.train.dropna(subset=target)
-    held, names = train[::5], [*table.columns["features"], table.columns["id"]]
+    held = train[::5]
+    names = [*table.columns["features"], table.columns["id"]]
     rest = train.drop(held.index) if len(train) > 1 else train
     accuracy = {name: (guess(rest, held, name) == held[target]).mean() for name in names}
     best = max(names, key=lambda name: accuracy[name])

@@ -26,7 +26,8 @@ class Table:
         )
         if rows and rows < len(self.train):
             self.train = self.train.sample(rows, random_state=seed).sort_index().reset_index(drop=True)
-        self.size, self.pictures = len(self.train), pictures
+        self.size = len(self.train)
+        self.pictures = pictures
         self.rows = pd.concat([self.train, self.test], ignore_index=True)
 
     def named(self, kind: str) -> list[str]:
