@@ -13,7 +13,17 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.values import Spend
 from eventflow.models import failures, listing, prices, replies, requests, transport
 from eventflow.models.services import LOOPBACK, service_of
-from eventflow.models.values import Endpoint, Failure, Json, RawCall, Reply, Turn, encode, text_in
+from eventflow.models.values import (
+    Endpoint,
+    Failure,
+    Json,
+    ParsedReply,
+    RawCall,
+    Reply,
+    TokenUsage,
+    encode,
+    text_in,
+)
 from eventflow.models.wires import WIRES
 
 if TYPE_CHECKING:
@@ -25,6 +35,7 @@ CONNECT_S = 10
 BYTES_PER_TOKEN = 4
 LARGE_TOKENS = 4096  # The smallest window in common use.
 MAX_KEPT_CHARACTERS = 8000
+_NO_KEY = "no-key"  # Sent to a server that needs none.
 _BROKEN = "If this lasts, check the server and --base-url."
 _STALLED = "If the server is only slow, give --model-option stream=false, which waits longer."
 _SAID = re.compile(r'"(?:message|detail|error)": ?"((?:[^"\\]|\\.)+)')
@@ -36,7 +47,7 @@ class ModelClient:
         self.endpoint = endpoint
         self.window_tokens: int | None = None  # From the server's list of models, once it has been asked for.
         self._key = (endpoint.api_key or "").strip()
-        self._noticed: set[str | None] = {None}
+        self._noticed: set[str] = set()
         self._silence = silence or transport.Silence()
         self._listed = False
 
@@ -47,14 +58,16 @@ class ModelClient:
         plain_local = service_of(self.endpoint) is LOOPBACK and self.endpoint.url.startswith("http:")
         client = openai.AsyncOpenAI(
             base_url=self.endpoint.url,
-            api_key=self._key or "no-key",
+            api_key=self._key or _NO_KEY,
             max_retries=0,
             timeout=openai.Timeout(None, connect=CONNECT_S),
             # A proxy named in the environment cannot reach this machine's loopback.
             http_client=openai.DefaultAsyncHttpxClient(trust_env=not plain_local),
         )
         if not self._place.endswith("api.openai.com/v1"):
-            client.organization = client.project = None  # The environment's values are for OpenAI alone.
+            # The environment's values are for OpenAI alone.
+            client.organization = None
+            client.project = None
         return client
 
     async def complete(
@@ -66,8 +79,7 @@ class ModelClient:
         # A reply that is not streamed is silent until it is whole, so only `timeout_s` can limit it.
         silence = self._silence if request.get("stream") else None
         wire = WIRES[api]
-        headers = wire.headers(self._key or "no-key")
-        received = await transport.post(self._client, wire.PATH, headers, content, timeout_s, silence)
+        received = await transport.post(self._client, wire, self._key or _NO_KEY, content, timeout_s, silence)
 
         ids = requests.call_ids(messages)
         sent_guess = len(content) // BYTES_PER_TOKEN
@@ -77,43 +89,42 @@ class ModelClient:
 
         def classified(status: int, body: str) -> Failure:
             last_call = ids[-1] if ids else ""
-            found = failures.classify(status, body, received.headers, request, quirks, last_call)
+            found = failures.classify(status, body, received.headers, api, request, quirks, last_call)
             if status == 400 and found.message == failures.UNEXPLAINED and sent_guess > LARGE_TOKENS:
                 return failures.guess_overflow(found, sent_guess)
             return found
 
         if received.status is not None and received.status >= 300:
             found = replace(classified(received.status, received.body), answered=True)
-            return self._worded(found, f"answered {received.status}{_gist(received.body)}")
+            return self._explained(found, f"answered {received.status}{_gist(received.body)}")
 
-        turn = replies.read(received.body, api, set(ids))
-        written_guess = len(encode(turn.message)) // BYTES_PER_TOKEN
-        spend = prices.spend_of(self.endpoint, turn.usage, sent_guess, written_guess, turn.tier)
-        if turn.error:
-            text = encode({"error": turn.error}).decode()
+        parsed = replies.read(received.body, api, set(ids))
+        written_guess = len(encode(parsed.message)) // BYTES_PER_TOKEN
+        usage = wire.read_usage(parsed.usage)
+        spend = prices.spend_of(self.endpoint, usage, sent_guess, written_guess, parsed.tier)
+        if parsed.error:
+            text = encode({"error": parsed.error}).decode()
             code = re.search(r'"code":"?([45]\d\d)\b', text)
             found = classified(int(code[1]) if code else failures.IN_BODY, text)
             trouble = f"failed{_gist(text)}"
-        elif not turn.reason:
-            advice = _STALLED if received.stalled else _BROKEN
-            found = Failure(kind="transient", message=advice, body=received.body)
-            trouble = received.trouble or f"sent {'an unfinished reply' if turn.begun else 'no model reply'}"
-        elif turn.empty:
-            advice = failures.advice_for_empty(turn.reason, filtered=turn.finish == "filtered")
+        elif not parsed.reason:
+            found, trouble = _unfinished(parsed, received)
+        elif parsed.empty:
+            advice = failures.advice_for_empty(parsed.reason, filtered=parsed.finish == "filtered")
             found = Failure(kind="empty", message=advice, body=received.body)
-            trouble = f"sent an empty reply (finish reason{_gist(turn.reason)})"
+            trouble = f"sent an empty reply (finish reason{_gist(parsed.reason)})"
         else:
-            return self._reply(turn, spend, messages)
-        billed = turn.begun or turn.usage or found.kind == "empty"
+            return self._reply(parsed, spend, messages)
+        billed = parsed.begun or parsed.usage or found.kind == "empty"
         found = replace(found, spend=spend if billed else None, answered=received.status is not None)
-        return self._worded(found, trouble)
+        return self._explained(found, trouble)
 
     async def listed_window(self) -> int | None:
         """The window in the server's list of models. It is asked for once, and only if it is not known."""
         if self._listed:
             return self.window_tokens
         if service_of(self.endpoint).may_list_window and not prices.context_window(self.endpoint):
-            self.window_tokens = await listing.window(self._client, self.endpoint)
+            self.window_tokens = await listing.window(self._client, self.endpoint, self._listing_options())
         self._listed = True
         return self.window_tokens
 
@@ -124,7 +135,7 @@ class ModelClient:
 
         try:
             async with asyncio.timeout(CONNECT_S + 1):
-                await self._client.get("/models", cast_to=httpx2.Response)
+                await self._client.get("/models", cast_to=httpx2.Response, options=self._listing_options())
         except (openai.OpenAIError, httpx2.HTTPError, TimeoutError) as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
                 return (
@@ -137,13 +148,17 @@ class ModelClient:
 
     def estimate(self, input_tokens: int) -> Spend:
         """What a call probably cost, if its reply was never seen."""
-        return prices.spend_of(self.endpoint, {}, input_tokens, 0)
+        return prices.spend_of(self.endpoint, TokenUsage(), input_tokens, 0)
 
     async def close(self) -> None:
         if client := self.__dict__.pop("_client", None):
             await client.close()
 
-    def _reply(self, turn: Turn, spend: Spend, messages: list[Json]) -> Reply:
+    def _listing_options(self) -> "openai.RequestOptions":
+        wire = WIRES[requests.api_of(self.endpoint, ())]
+        return transport.request_options(wire, self._key or _NO_KEY)
+
+    def _reply(self, parsed: ParsedReply, spend: Spend, messages: list[Json]) -> Reply:
         notice = service_of(self.endpoint).notice
         expected = sum(len(text_in(message.get("content"))) for message in messages) // BYTES_PER_TOKEN
         if expected > max(LARGE_TOKENS, 2 * spend.input_tokens):
@@ -151,22 +166,25 @@ class ModelClient:
                 "The server counted far fewer prompt tokens than were sent, so it may be dropping messages. "
                 "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then give the same number to --context."
             )
-        notice = None if notice in self._noticed else notice
-        self._noticed.add(notice)
+        if notice in self._noticed:
+            notice = None
+        elif notice:
+            self._noticed.add(notice)
         return Reply(
-            message=turn.message,
-            text=turn.text,
+            message=parsed.message,
+            text=parsed.text,
             calls=[
                 RawCall(call["id"], call["function"]["name"], call["function"].get("arguments"))
-                for call in turn.message.get("tool_calls", ())
+                for call in parsed.message.get("tool_calls", ())
             ],
-            finish=turn.finish,
+            finish=parsed.finish,
             spend=spend,
-            usage=turn.usage,
+            usage=parsed.usage,
             notice=notice,
         )
 
-    def _worded(self, found: Failure, trouble: str) -> Failure:
+    def _explained(self, found: Failure, trouble: str) -> Failure:
+        """The failure with its whole message, the key redacted and the body shortened."""
         message = f"{self.endpoint.model} at {self._place} {trouble}. {found.message}"
         body = found.body
         if len(self._key) > 3:
@@ -177,17 +195,26 @@ class ModelClient:
         return replace(found, message=message, body=body)
 
 
+def _unfinished(parsed: ParsedReply, received: transport.Received) -> tuple[Failure, str]:
+    """The failure of a reply that has no finish reason, and what the service did."""
+    failure = Failure(kind="transient", message=_STALLED if received.stalled else _BROKEN, body=received.body)
+    if received.trouble:
+        return failure, received.trouble
+    return failure, "sent an unfinished reply" if parsed.begun else "sent no model reply"
+
+
 def _gist(body: str) -> str:
     """The service's own words, on one line. They are cut between words, so never inside a key."""
     said = _SAID.search(body)
     text = re.sub(r"\\[nrt]|<[^<>]*>", " ", (said[1] if said else body)[:2000]).replace('\\"', '"')
     line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    line = line if len(line) <= 240 else line[:240].rpartition(" ")[0]
+    if len(line) > 240:
+        line = line[:240].rpartition(" ")[0]
     return f": {line.rstrip('.')}" if line else ""
 
 
 def _check(endpoint: Endpoint) -> str:
-    """Refuse settings that no request could be made with. Returns the address, less any password."""
+    """Refuse settings that no request could be made with. Returns the address without any password."""
     try:
         url = urlsplit(endpoint.url)
         valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
@@ -202,6 +229,7 @@ def _check(endpoint: Endpoint) -> str:
         raise EventflowError(f"--model-option api must be {names}.")
     if not isinstance(endpoint.options.get("stream", True), bool):
         raise EventflowError("--model-option stream must be true or false.")
-    if own := sorted(endpoint.options.keys() & {"model", "messages", "input", "tools"}):
+    required = {name for wire in WIRES.values() for name in wire.REQUIRED}
+    if own := sorted(endpoint.options.keys() & required):
         raise EventflowError(f"--model-option cannot set {own[0]}, which eventflow fills in. Leave it out.")
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"

@@ -7,8 +7,8 @@ import msgspec
 
 from eventflow.core.values import FailureKind
 from eventflow.models import waits
-from eventflow.models.requests import CAPS
 from eventflow.models.values import Failure, Json
+from eventflow.models.wires import WIRES
 
 UNEXPLAINED = "Check --model, --base-url and any --model-option."
 IN_BODY = 200  # The status of an error that arrived inside a reply, with no code of its own.
@@ -22,7 +22,7 @@ class Rule(msgspec.Struct, frozen=True):
     advice: str
     statuses: Collection[int] = ()  # Empty for any status.
     quirk: str | None = None
-    api: str | None = None
+    api: str | None = None  # The one wire format that it applies to, if not to all.
 
 
 _BAD = (IN_BODY, 400, 404, 422)
@@ -92,18 +92,23 @@ _WINDOW = re.compile(
     r"|(?:model|prompt) length (?:is|of) |takes at most |tokens allowed \(?"
     r"|\d(?: tokens)? (?:>|\\u003e) |request too large.*?limit:? )(\d{3,9})\b"
 )
-_REQUIRED = ("model", "messages", "input", "tools")
 
 
 def classify(
-    status: int, body: str, headers: Mapping[str, str], request: Json, quirks: Collection[str], last_call: str
+    status: int,
+    body: str,
+    headers: Mapping[str, str],
+    api: str,
+    request: Json,
+    quirks: Collection[str],
+    last_call: str,
 ) -> Failure:
-    """The failure that an error stands for. Its message is only the advice."""
+    """What an error means. The message is only the advice. `api` names the request's wire format."""
     text = re.sub(r'\\+"', '"', body.lower())  # Gateways nest the upstream error in a string.
     wait_ms = waits.requested_ms(headers, text)
-    rule = _rule(status, text, request, quirks, last_call)
-    passing = headers.get("x-should-retry") == "true" and rule.advice == UNEXPLAINED
-    if passing or (status == 402 and "retry-after" in headers):
+    rule = _rule(status, text, api, request, quirks, last_call)
+    retryable = headers.get("x-should-retry") == "true" and rule.advice == UNEXPLAINED
+    if retryable or (status == 402 and "retry-after" in headers):
         rule = Rule("transient", "", _WAIT)
     elif headers.get("x-should-retry") == "false" and rule.kind == "transient" and wait_ms is None:
         rule = Rule("refused", "", "The service says that trying again will not help.")
@@ -135,29 +140,36 @@ def advice_for_empty(reason: str, *, filtered: bool) -> str:
     return "If this recurs, check that the server has tools turned on, or choose another model with --model."
 
 
-def _rule(status: int, text: str, request: Json, quirks: Collection[str], last_call: str) -> Rule:
-    api = "chat" if "messages" in request else "responses"
+def _rule(status: int, text: str, api: str, request: Json, quirks: Collection[str], last_call: str) -> Rule:
+    wire = WIRES[api]
     for rule in RULES:
-        quirk = rule.quirk and rule.quirk.format(last_call=last_call)
+        quirk = rule.quirk.format(last_call=last_call) if rule.quirk else None
         applies = (not rule.statuses or status in rule.statuses) and rule.api in (None, api)
         if applies and quirk not in quirks and re.search(rule.pattern, text):
             return msgspec.structs.replace(rule, quirk=quirk)
     if status == IN_BODY and "invalid_request" not in text:
         return Rule("transient", "", _WAIT)
-    name = _named_parameter(text, request) if status in (IN_BODY, 400, 422) else None
-    if name in CAPS and api == "chat" and "swap:cap" not in quirks:
+    name = None
+    if status in (IN_BODY, 400, 422):
+        name = _named_parameter(text, request.keys() - wire.REQUIRED)
+    if name in wire.CAP_NAMES and len(wire.CAP_NAMES) > 1 and "swap:cap" not in quirks:
         return Rule("adjusted", "", f"Sending {name} under its other name.", quirk="swap:cap")
     if name:
         return Rule("adjusted", "", f"Leaving out {name} from now on.", quirk=f"drop:{name}")
     return Rule("refused", "", UNEXPLAINED)
 
 
-def _named_parameter(text: str, request: Json) -> str | None:
-    """The optional parameter that an error blames. A short name is a common word, and must stand out."""
-    places = []
-    for name in request.keys() - _REQUIRED:
+def _named_parameter(text: str, optional: Collection[str]) -> str | None:
+    """The optional parameter that an error blames: the one in its `param` field, or else the first named."""
+    mentions = []
+    for name in optional:
         word = re.escape(name.lower())
-        marked = rf"""['"`]{word}['"`.]|: {word}"|\b{word} (parameter|is not)\b"""
-        if found := re.search(rf"\b{word}\b" if "_" in name or len(name) > 9 else marked, text):
-            places.append((not re.search(rf'"param": ?"{word}[".]', text), found.start(), name))
-    return min(places)[2] if places else None
+        if "_" in name or len(name) > 9:
+            pattern = rf"\b{word}\b"
+        else:
+            # A short name is also a common word, so it counts only if it is quoted or called a parameter.
+            pattern = rf"""['"`]{word}['"`.]|: {word}"|\b{word} (parameter|is not)\b"""
+        if found := re.search(pattern, text):
+            in_param_field = re.search(rf'"param": ?"{word}[".]', text)
+            mentions.append((not in_param_field, found.start(), name))
+    return min(mentions)[2] if mentions else None

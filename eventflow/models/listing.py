@@ -19,7 +19,9 @@ _NATIVE = {
 }
 
 
-async def window(client: "openai.AsyncOpenAI", endpoint: Endpoint) -> int | None:
+async def window(
+    client: "openai.AsyncOpenAI", endpoint: Endpoint, options: "openai.RequestOptions"
+) -> int | None:
     """None if the server is slow, is down or does not say."""
     import httpx2
     import openai
@@ -27,13 +29,16 @@ async def window(client: "openai.AsyncOpenAI", endpoint: Endpoint) -> int | None
     unusable = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
     with contextlib.suppress(openai.OpenAIError, httpx2.HTTPError, OSError, *unusable):
         async with asyncio.timeout(LISTING_S):
-            models = (await client.get("/models", cast_to=httpx2.Response)).json()["data"]
+            response = await client.get("/models", cast_to=httpx2.Response, options=options)
+            models = response.json()["data"]
             # A server with one model, such as llama.cpp, answers to any name.
             entry = models[0] if len(models) == 1 else _named(models, endpoint.model)
             if entry.get("owned_by") not in _NATIVE:
                 return _first_count({**entry, **(entry.get("meta") or {})}, _WINDOW_FIELDS)
             path, list_key, window_key = _NATIVE[entry["owned_by"]]
-            response = await client.get(endpoint.url.removesuffix("/v1") + path, cast_to=httpx2.Response)
+            response = await client.get(
+                endpoint.url.removesuffix("/v1") + path, cast_to=httpx2.Response, options=options
+            )
             return _first_count(_named(response.json()[list_key], endpoint.model), (window_key,))
     return None
 

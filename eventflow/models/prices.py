@@ -1,10 +1,10 @@
 """Tokens and what they cost. A cost that is not known is None, never zero."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from eventflow.core.values import Spend
 from eventflow.models.services import service_of
-from eventflow.models.values import Endpoint, Json
+from eventflow.models.values import Endpoint, TokenUsage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -42,35 +42,23 @@ def cost_of(
 
 
 def spend_of(
-    endpoint: Endpoint, usage: Json, sent_guess: int, written_guess: int, tier: str | None = None
+    endpoint: Endpoint, usage: TokenUsage, sent_guess: int, written_guess: int, tier: str | None = None
 ) -> Spend:
-    """Read the usage of either API. The guesses stand in for counts that the service left out."""
-    sent = int(_number(usage, "prompt_tokens", "input_tokens") or 0)
-    written = _number(usage, "completion_tokens", "output_tokens")
-    estimated = not sent or written is None
-    # Some services count hidden reasoning only in the total.
-    rest = (_number(usage, "total_tokens") or 0) - sent if sent else 0
-    sent = sent or sent_guess
-    written = int(max(written_guess if written is None else written, rest))
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    cached = min(
-        sent, int(_number(details, "cached_tokens") or _number(usage, "prompt_cache_hit_tokens") or 0)
-    )
-    stored = min(sent - cached, int(_number(details, "cache_write_tokens") or 0))
-    cost = _number(usage, "cost")
-    upstream = _number(usage.get("cost_details"), "upstream_inference_cost")
+    """What a call used and cost. The guesses stand in for counts that the service left out."""
+    sent = usage.input_tokens or sent_guess
+    written = written_guess if usage.output_tokens is None else usage.output_tokens
+    if usage.input_tokens:
+        # Some services count hidden reasoning only in the total.
+        written = max(written, usage.total_tokens - sent)
+    cached = min(sent, usage.cached_tokens)
+    stored = min(sent - cached, usage.cache_write_tokens)
+    cost = usage.cost
     if cost is None:
         cost = cost_of(endpoint, sent, written, cached, stored, tier)
-    elif upstream and usage.get("is_byok", upstream != cost):
-        cost += upstream  # With the user's own provider key, `cost` is only the gateway's fee.
+    estimated = not usage.input_tokens or usage.output_tokens is None
     return Spend(
         input_tokens=sent, cached_tokens=cached, output_tokens=written, cost=cost, estimated=estimated
     )
-
-
-def _number(source: Any, *keys: str) -> float | None:
-    values = (source.get(key) for key in keys) if isinstance(source, dict) else ()
-    return next((v for v in values if isinstance(v, int | float) and 0 <= v < 1e12), None)
 
 
 def _look_up(endpoint: Endpoint, tier: str | None, **tokens: int) -> "PriceCalculation | None":

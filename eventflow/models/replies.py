@@ -1,4 +1,4 @@
-"""From the body of a reply, streamed or not and in either API, to one assistant message."""
+"""From the body of a reply, streamed or not and in any wire format, to one assistant message."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from eventflow.models.values import (
     NO_REASON,
     OUTPUT_ITEMS,
     WITHHELD_CALLS,
-    Turn,
+    ParsedReply,
     well_formed,
 )
 from eventflow.models.wires import WIRES
@@ -17,33 +17,37 @@ from eventflow.models.wires import WIRES
 _DATA = re.compile(r"^data: ?([^\r\n]*)", re.MULTILINE)
 
 
-def read(body: str, api: str, taken_ids: set[str]) -> Turn:
-    """The one place where the shape of a reply is checked. The body's form decides, not the request's."""
-    turn = Turn()
+def read(body: str, api: str, taken_ids: set[str]) -> ParsedReply:
+    """Parse a body. A malformed one gets no finish reason.
+
+    Whether it is a stream is told from the body itself, as some servers ignore the request's `stream`.
+    """
+    parsed = ParsedReply()
     streamed = not body.lstrip().startswith(("{", "["))
     try:
         events = [data.strip() for data in _DATA.findall(body)] if streamed else [body]
         for data in events:
-            if data not in ("", "[DONE]") and not turn.error:
+            if data not in ("", "[DONE]") and not parsed.error:
                 event = json.loads(data)
-                WIRES[api].read_event(turn, event[0] if isinstance(event, list) else event)
+                WIRES[api].read_event(parsed, event[0] if isinstance(event, list) else event)
         ended = "[DONE]" in events or not streamed
-        if ended and turn.begun and not turn.reason:
-            turn.reason = NO_REASON
-        WIRES[api].assemble(turn)
-        if not turn.error and turn.reason in FAILED:
-            turn.error = {"message": f"generation ended with {turn.reason}"}
-        turn.message = well_formed(turn.message)
-        _mend(turn, taken_ids)
-        turn.reason = well_formed(turn.reason)
+        if ended and parsed.begun and not parsed.reason:
+            parsed.reason = NO_REASON
+        WIRES[api].assemble(parsed)
+        if not parsed.error and parsed.reason in FAILED:
+            parsed.error = {"message": f"generation ended with {parsed.reason}"}
+        parsed.message = well_formed(parsed.message)
+        _normalize(parsed, taken_ids)
+        parsed.reason = well_formed(parsed.reason)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        turn.reason = None
-    turn.usage = well_formed(turn.usage) if isinstance(turn.usage, dict) else {}
-    return turn
+        parsed.reason = None
+    parsed.usage = well_formed(parsed.usage) if isinstance(parsed.usage, dict) else {}
+    return parsed
 
 
-def _mend(turn: Turn, taken_ids: set[str]) -> None:
-    message = turn.message
+def _normalize(parsed: ParsedReply, taken_ids: set[str]) -> None:
+    """Give the message its role, and each of its calls a type, a name and a unique id."""
+    message = parsed.message
     message["role"] = "assistant"
     calls = message.pop("tool_calls", None) or []
     for call in calls:
@@ -55,9 +59,9 @@ def _mend(turn: Turn, taken_ids: set[str]) -> None:
         taken_ids.add(call["id"])
     if not isinstance(message.get("content"), str | list):
         message["content"] = None
-    text = turn.text
+    text = parsed.text
     if calls:
         # The calls of an unfinished reply are kept for the log, but neither run nor sent back.
-        message["tool_calls" if turn.finish == "done" else WITHHELD_CALLS] = calls
-    if turn.finish != "done" or not (calls or text):
+        message["tool_calls" if parsed.finish == "done" else WITHHELD_CALLS] = calls
+    if parsed.finish != "done" or not (calls or text):
         message.pop(OUTPUT_ITEMS, None)  # Reasoning cannot be replayed without the item that it led to.

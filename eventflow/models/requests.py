@@ -1,4 +1,4 @@
-"""From stored messages to the body of a request, for either API. Stored messages are never changed."""
+"""From stored messages to the body of a request, in any wire format. Stored messages are never changed."""
 
 import hashlib
 from collections.abc import Collection
@@ -16,9 +16,8 @@ from eventflow.models.values import (
     text_in,
     without,
 )
-from eventflow.models.wires import WIRES
+from eventflow.models.wires import WIRES, Wire
 
-CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _SIGNED = ("reasoning_details", "thinking_blocks", "extra_content", OUTPUT_ITEMS)
 # Gemini documents this value for calls that another model made.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -31,7 +30,7 @@ def api_of(endpoint: Endpoint, quirks: Collection[str]) -> str:
 
 def build(endpoint: Endpoint, messages: list[Json], tools: list[Json], quirks: Collection[str]) -> Json:
     wire = WIRES[api_of(endpoint, quirks)]
-    parameters = _parameters(endpoint, wire.cap_name(service_of(endpoint).cap, quirks))
+    parameters = _parameters(endpoint, _cap_name(endpoint, wire, quirks))
     streamed = parameters["stream"] and "drop:stream" not in quirks
     body = wire.build(parameters, _history(messages, quirks), tools, streamed=streamed)
     return {name: value for name, value in body.items() if value is not None and f"drop:{name}" not in quirks}
@@ -46,6 +45,15 @@ def call_ids(messages: list[Json]) -> list[str]:
     return [call["id"] for message in messages for call in message.get("tool_calls") or ()]
 
 
+def _cap_name(endpoint: Endpoint, wire: Wire, quirks: Collection[str]) -> str:
+    """The parameter that caps the output: the service's usual one, or the other if that was refused."""
+    usual = service_of(endpoint).cap
+    if usual not in wire.CAP_NAMES:
+        usual = wire.CAP_NAMES[0]
+    others = [name for name in wire.CAP_NAMES if name != usual]
+    return others[0] if others and "swap:cap" in quirks else usual
+
+
 def _parameters(endpoint: Endpoint, cap: str) -> Json:
     service = service_of(endpoint)
     found: Json = {"model": endpoint.model, "stream": True, **service.parameters}
@@ -54,8 +62,10 @@ def _parameters(endpoint: Endpoint, cap: str) -> Json:
     if service.cache_key and endpoint.cache_key:
         found[service.cache_key] = endpoint.cache_key
     for name, value in endpoint.options.items():
-        if name != "api":
-            found[cap if name in CAPS else name] = value
+        if any(name in wire.CAP_NAMES for wire in WIRES.values()):
+            found[cap] = value
+        elif name != "api":
+            found[name] = value
     return found
 
 
@@ -77,9 +87,11 @@ def _history(messages: list[Json], quirks: Collection[str]) -> list[Json]:
 def _stale_reasoning(messages: list[Json], quirks: Collection[str]) -> int:
     """Where valid signed reasoning starts. `unsign:ID` names the last call of a history that was refused."""
     marks = {quirk.removeprefix("unsign:") for quirk in quirks if quirk.startswith("unsign:")}
+    if not marks:
+        return 0
     end = 0
     stale = "" in marks
-    for index, message in enumerate(messages if marks else ()):
+    for index, message in enumerate(messages):
         if ids := call_ids([message]):
             stale = not marks.isdisjoint(ids)
         if stale:
@@ -88,7 +100,9 @@ def _stale_reasoning(messages: list[Json], quirks: Collection[str]) -> int:
 
 
 def _assistant(stored: Json, quirks: Collection[str], *, unsigned: bool) -> Json:
-    message = without(stored, (WITHHELD_CALLS, "tool_calls", *(_SIGNED if unsigned else ())))
+    message = without(stored, (WITHHELD_CALLS, "tool_calls"))
+    if unsigned:
+        message = without(message, _SIGNED)
     calls = [_call(call, quirks, unsigned=unsigned) for call in stored.get("tool_calls") or ()]
     if "strip:fields" in quirks:
         message = {"role": "assistant", "content": text_in(stored.get("content")) or None}
@@ -112,7 +126,8 @@ def _call(stored: Json, quirks: Collection[str], *, unsigned: bool) -> Json:
             arguments = "{}"
     call = {} if unsigned or "strip:fields" in quirks else dict(stored)
     # Names are checked too, and weak models make up ones such as "run it".
-    name = name if name.isascii() and name.replace("-", "_").isidentifier() and len(name) <= 64 else "unknown"
+    if not (name.isascii() and name.replace("-", "_").isidentifier() and len(name) <= 64):
+        name = "unknown"
     call["id"] = short_id(stored["id"]) if "ids:short" in quirks else stored["id"]
     call |= {"type": "function", "function": {"name": name, "arguments": arguments}}
     if "fill:thought_signature" in quirks:

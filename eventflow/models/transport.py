@@ -2,22 +2,17 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from eventflow.models.wires import Wire
+
 if TYPE_CHECKING:
     import openai
 
 MAX_REPLY_BYTES = 128 << 20
-# A stream event that carries output. Comments, pings and empty deltas only keep a connection open.
-_TOKENS = re.compile(
-    rb'data:.*"(?:content|arguments|refusal|delta|text|summary|thinking|reasoning\w*)": ?"[^"]'
-)
-# A new output item may be hidden reasoning, of which nothing is sent until it is over.
-_NEW_ITEM = b'"response.output_item.added"'
 
 
 class Silence(msgspec.Struct, frozen=True):
@@ -38,11 +33,12 @@ class Received(msgspec.Struct):
 
 
 class _Watchdog:
-    """Moves a deadline on whenever a stream makes progress. Without `silence`, there is no deadline."""
+    """Extends a deadline whenever a stream makes progress. Without `silence`, there is no deadline."""
 
-    def __init__(self, silence: Silence | None) -> None:
+    def __init__(self, wire: Wire, silence: Silence | None) -> None:
         self.limit_s = silence.thinking_s if silence else None
         self.timeout = asyncio.timeout(self.limit_s)
+        self._wire = wire
         self._silence = silence
         self._seen_bytes = 0
 
@@ -53,10 +49,11 @@ class _Watchdog:
         lines = body[self._seen_bytes : end].splitlines()
         self._seen_bytes = end
         for line in reversed(lines):
-            if _NEW_ITEM in line:
+            progress = self._wire.progress(line)
+            if progress == "thinking":
                 self._allow(self._silence.thinking_s)
                 return
-            if _TOKENS.match(line):
+            if progress == "writing":
                 self._allow(self._silence.writing_s)
                 return
 
@@ -66,25 +63,37 @@ class _Watchdog:
             self.timeout.reschedule(asyncio.get_running_loop().time() + limit_s)
 
 
+def request_options(wire: Wire, key: str) -> "openai.RequestOptions":
+    """The wire's headers, in place of the bearer token that the `openai` package would add."""
+    import openai
+
+    headers: dict[str, str | openai.Omit] = {"Authorization": openai.Omit(), **wire.headers(key)}
+    return {"headers": headers}
+
+
 async def post(
     client: "openai.AsyncOpenAI",
-    path: str,
-    headers: Mapping[str, str],
+    wire: Wire,
+    key: str,
     content: bytes,
     timeout_s: float,
     silence: Silence | None,
 ) -> Received:
-    """The typed methods are not used: they walk every message, and hide a body that they do not expect."""
+    """The client's typed methods are avoided: they are slow on long prompts, and hide unexpected bodies."""
     import httpx2
     import openai
 
     received = Received()
     body = bytearray()
-    watchdog = _Watchdog(silence)
+    watchdog = _Watchdog(wire, silence)
     try:
         async with asyncio.timeout(timeout_s), watchdog.timeout:
             response = await client.post(
-                path, cast_to=httpx2.Response, content=content, options={"headers": headers}, stream=True
+                wire.PATH,
+                cast_to=httpx2.Response,
+                content=content,
+                options=request_options(wire, key),
+                stream=True,
             )
             assert isinstance(response, httpx2.Response)
             received.status = response.status_code

@@ -10,6 +10,7 @@ from eventflow.core.values import FailureKind, Spend
 
 Json = dict[str, Any]
 Finish = Literal["done", "cut", "filtered"]
+Progress = Literal["thinking", "writing"]
 
 # Our own keys in a stored assistant message. Neither is sent to a service under its name.
 OUTPUT_ITEMS = "eventflow_output_items"
@@ -20,7 +21,7 @@ class Endpoint(msgspec.Struct, frozen=True):
     model: str
     base_url: str | None = None
     api_key: str | None = None
-    options: Json = {}  # Request parameters, and `api`, which is "chat" or "responses".
+    options: Json = {}  # Request parameters, and `api`, which names a wire format.
     price: tuple[float, ...] | None = None  # USD per million input, output and, optionally, cached tokens.
     cache_key: str = ""
 
@@ -44,8 +45,8 @@ FAILED = ("error", "failed", "cancelled", "insufficient_system_resource")
 NO_REASON = "none"
 
 
-class Turn(msgspec.Struct):
-    """What a body holds. It is a reply only if it has a `reason` for ending and no `error`."""
+class ParsedReply(msgspec.Struct):
+    """What has been read from a response body. It is complete if it has a finish `reason` and no `error`."""
 
     message: Json = {}
     reason: str | None = None
@@ -73,6 +74,17 @@ class Turn(msgspec.Struct):
         tier = source.get("service_tier")
         if isinstance(tier, str) and tier != "auto":
             self.tier = tier
+
+
+class TokenUsage(msgspec.Struct, frozen=True, kw_only=True):
+    """What a service reported of one call. The defaults mean that it did not say."""
+
+    input_tokens: int = 0  # Includes the cached tokens and the cache writes.
+    output_tokens: int | None = None
+    total_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None  # In USD.
 
 
 class RawCall(msgspec.Struct, frozen=True):

@@ -5,12 +5,13 @@ import json
 import pytest
 
 from eventflow.core.values import Spend
-from eventflow.models import replies
+from eventflow.models import prices, replies
 from eventflow.models.client import Endpoint, ModelClient
 from eventflow.models.failures import classify
-from eventflow.models.prices import context_window, known_price, spend_of
+from eventflow.models.prices import context_window, known_price
 from eventflow.models.requests import build
 from eventflow.models.services import service_of
+from eventflow.models.wires import chat
 from tests.models.calling import ASK, whole
 
 AZURE = "https://mine.openai.azure.com/openai/v1/"
@@ -23,6 +24,10 @@ def parameters(model, url, quirks=(), **options):
     return {key: value for key, value in body.items() if key not in ("model", "messages", "input", "stream")}
 
 
+def spend_of(endpoint, usage, *more):
+    return prices.spend_of(endpoint, chat.read_usage(usage), *more)
+
+
 def test_openai_and_azure_default_to_responses():
     common = {"store": False, "include": ["reasoning.encrypted_content"], "max_output_tokens": 9}
     assert parameters("gpt-5", None, max_tokens=9) == {**common, "prompt_cache_key": "run"}
@@ -31,7 +36,9 @@ def test_openai_and_azure_default_to_responses():
 
 def test_a_deployment_without_responses_falls_back_to_chat():
     request = build(Endpoint("mine", AZURE), ASK, [], ())
-    quirk = classify(400, '{"error": {"code": "OperationNotSupported"}}', {}, request, (), "").quirk
+    quirk = classify(
+        400, '{"error": {"code": "OperationNotSupported"}}', {}, "responses", request, (), ""
+    ).quirk
     assert "messages" in build(Endpoint("mine", AZURE), ASK, [], [quirk])
 
 
@@ -71,7 +78,7 @@ def test_the_users_effort_wins_and_a_refused_one_is_dropped():
     assert "reasoning_effort" not in parameters("openai/gpt-5.2", ROUTER, reasoning={"effort": "low"})
     assert "reasoning" not in parameters("gpt-5.2", None, reasoning_effort=None)
     request = build(Endpoint("gpt-5.2", AZURE), ASK, [], ())
-    quirk = classify(400, '{"error": {"param": "reasoning.effort"}}', {}, request, (), "").quirk
+    quirk = classify(400, '{"error": {"param": "reasoning.effort"}}', {}, "responses", request, (), "").quirk
     assert "reasoning" not in parameters("gpt-5.2", AZURE, [quirk])
 
 

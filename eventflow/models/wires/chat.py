@@ -1,31 +1,20 @@
 """OpenAI's Chat Completions API, which most services speak."""
 
 import re
-from collections.abc import Collection
 from typing import Any
 
-from eventflow.models.values import (
-    NO_REASON,
-    OUTPUT_ITEMS,
-    Json,
-    Turn,
-    is_object,
-    without,
-)
+from eventflow.models.values import NO_REASON, OUTPUT_ITEMS, Json, ParsedReply, is_object, without
+from eventflow.models.wires import openai_family
 
 PATH = "/chat/completions"
+REQUIRED: tuple[str, ...] = ("model", "messages", "tools")
+CAP_NAMES: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
 # These fields arrive in pieces. Any other string, such as a role, an id or a signature, is merely repeated.
 _PIECEWISE = re.compile(r"content|arguments|refusal|text|summary|thinking|reasoning(_content|_text)?")
 
-
-def headers(key: str) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"}
-
-
-def cap_name(usual: str, quirks: Collection[str]) -> str:
-    if "swap:cap" not in quirks:
-        return usual
-    return "max_completion_tokens" if usual == "max_tokens" else "max_tokens"
+headers = openai_family.headers
+progress = openai_family.progress
+read_usage = openai_family.read_usage
 
 
 def build(parameters: Json, history: list[Json], tools: list[Json], *, streamed: bool) -> Json:
@@ -36,46 +25,52 @@ def build(parameters: Json, history: list[Json], tools: list[Json], *, streamed:
     return body
 
 
-def assemble(turn: Turn) -> None:
+def assemble(parsed: ParsedReply) -> None:
     """The merged deltas are already in the stored form."""
 
 
-def read_event(turn: Turn, event: Json) -> None:
-    turn.usage = event.get("usage") or turn.usage
-    turn.note_tier(event)
-    turn.begun |= event.get("choices") is not None
+def read_event(parsed: ParsedReply, event: Json) -> None:
+    parsed.usage = event.get("usage") or parsed.usage
+    parsed.note_tier(event)
+    parsed.begun |= event.get("choices") is not None
     choice = (event.get("choices") or [{}])[0]
-    turn.error = (
-        event.get("error") or choice.get("error") or (event if event.get("object") == "error" else None)
-    )
+    parsed.error = event.get("error") or choice.get("error") or None
+    if not parsed.error and event.get("object") == "error":
+        parsed.error = event
     if choice.get("index"):
         return
     if choice.get("delta") is not None:
         delta = dict(choice["delta"])
         for piece in delta.pop("tool_calls", None) or ():
-            _merge(_call_for(turn.message.setdefault("tool_calls", []), piece), piece)
-        _merge(turn.message, delta)
+            _merge(_call_for(parsed.message.setdefault("tool_calls", []), piece), piece)
+        _merge(parsed.message, delta)
     elif choice.get("message") is not None:
-        turn.message = dict(choice["message"])
-        turn.reason = NO_REASON
+        parsed.message = dict(choice["message"])
+        parsed.reason = NO_REASON
     if choice.get("finish_reason"):
-        turn.reason = str(choice["finish_reason"])
+        parsed.reason = str(choice["finish_reason"])
     if choice.get("native_finish_reason") == "MALFORMED_FUNCTION_CALL":
-        turn.reason = choice["native_finish_reason"]  # OpenRouter's own reason for this is only "error".
+        parsed.reason = choice["native_finish_reason"]  # OpenRouter's own reason for this is only "error".
 
 
 def _call_for(calls: list[Json], piece: Json) -> Json:
     """The call that a streamed piece belongs to. Services leave out or repeat both indexes and ids."""
     index = piece.get("index")
-    function = piece.get("function") or {}
     call = next((call for call in reversed(calls) if index is None or call.get("index") == index), None)
-    if call is not None:
-        new_id = piece.get("id") and call.get("id") and piece["id"] != call["id"]
-        follows = function.get("arguments") and function.get("name")
-        if not (new_id or (follows and is_object(call.get("function", {}).get("arguments")))):
-            return call
+    if call is not None and not _starts_new_call(call, piece):
+        return call
     calls.append({})
     return calls[-1]
+
+
+def _starts_new_call(last: Json, piece: Json) -> bool:
+    """Whether a piece has another id, or brings a name and arguments after the last call's are complete."""
+    if piece.get("id") and last.get("id") and piece["id"] != last["id"]:
+        return True
+    function = piece.get("function") or {}
+    if not (function.get("arguments") and function.get("name")):
+        return False
+    return is_object(last.get("function", {}).get("arguments"))
 
 
 def _merge(whole: Json, piece: Json) -> None:
@@ -84,7 +79,8 @@ def _merge(whole: Json, piece: Json) -> None:
         if isinstance(old, dict) and isinstance(new, dict):
             _merge(old, new)
         elif new and (isinstance(new, list) or isinstance(old, list)):
-            whole[key] = parts = _parts(old)
+            parts = _parts(old)
+            whole[key] = parts
             for part in _parts(new):
                 if parts and _continues(parts[-1], part):
                     _merge(parts[-1], part)
@@ -97,7 +93,9 @@ def _merge(whole: Json, piece: Json) -> None:
 
 
 def _parts(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [{"type": "text", "text": value}] if value else []
+    if isinstance(value, list):
+        return value
+    return [{"type": "text", "text": value}] if value else []
 
 
 def _continues(last: Any, part: Any) -> bool:

@@ -1,25 +1,21 @@
 """OpenAI's Responses API, used with no state kept by the service."""
 
-from collections.abc import Collection
-
-from eventflow.models.values import (
-    FAILED,
-    OUTPUT_ITEMS,
-    Json,
-    Turn,
-    text_in,
-    without,
-)
+from eventflow.models.values import FAILED, OUTPUT_ITEMS, Json, ParsedReply, Progress, text_in, without
+from eventflow.models.wires import openai_family
 
 PATH = "/responses"
+REQUIRED: tuple[str, ...] = ("model", "input", "tools")
+CAP_NAMES: tuple[str, ...] = ("max_output_tokens",)
+
+headers = openai_family.headers
+read_usage = openai_family.read_usage
 
 
-def headers(key: str) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"}
-
-
-def cap_name(usual: str, quirks: Collection[str]) -> str:
-    return "max_output_tokens"
+def progress(line: bytes) -> Progress | None:
+    # A new output item may be hidden reasoning, of which nothing is sent until it is over.
+    if b'"response.output_item.added"' in line:
+        return "thinking"
+    return openai_family.progress(line)
 
 
 def build(parameters: Json, history: list[Json], tools: list[Json], *, streamed: bool) -> Json:
@@ -47,42 +43,40 @@ def _items(message: Json) -> list[Json]:
         text = text_in(message.get("content"))
         said = {"type": "message", "role": message["role"], "content": text}
         return [said, *calls] if text or not calls else calls
-    # The chat form of each call holds its mended id and arguments.
-    mended = iter(calls)
-    items = [{**item, **next(mended)} if item["type"] == "function_call" else item for item in output]
+    # The chat form of each call holds its corrected id and arguments.
+    corrected = iter(calls)
+    items = [{**item, **next(corrected)} if item["type"] == "function_call" else item for item in output]
     kept = [item for item in items if item["type"] != "reasoning" or item.get("encrypted_content")]
-    # An item's id ties it to the reasoning before it, so the ids go when that does.
-    return (
-        kept
-        if len(kept) == len(items)
-        else [i if i["type"] == "reasoning" else without(i, ("id",)) for i in kept]
-    )
+    if len(kept) == len(items):
+        return kept
+    # An item's id refers to the reasoning before it, so the ids are dropped when any reasoning is.
+    return [item if item["type"] == "reasoning" else without(item, ("id",)) for item in kept]
 
 
-def read_event(turn: Turn, event: Json) -> None:
+def read_event(parsed: ParsedReply, event: Json) -> None:
     kind = event.get("type")
     response = event.get("response") or event
-    turn.usage = response.get("usage") or turn.usage
-    turn.note_tier(response)
-    turn.error = response.get("error") or (event if kind == "error" else None)
-    turn.begun |= kind == "response.output_item.added" or bool(response.get("output") or turn.usage)
-    items = turn.message.setdefault(OUTPUT_ITEMS, [])
+    parsed.usage = response.get("usage") or parsed.usage
+    parsed.note_tier(response)
+    parsed.error = response.get("error") or (event if kind == "error" else None)
+    parsed.begun |= kind == "response.output_item.added" or bool(response.get("output") or parsed.usage)
+    items = parsed.message.setdefault(OUTPUT_ITEMS, [])
     if kind == "response.output_item.done":
-        turn.begun = True
+        parsed.begun = True
         items.append(event["item"])
     if response.get("status") not in ("completed", "incomplete", *FAILED):
         return
-    turn.reason = response["status"]
-    if turn.reason == "incomplete":
+    parsed.reason = response["status"]
+    if parsed.reason == "incomplete":
         filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
-        turn.reason = "content_filter" if filtered else "length"
+        parsed.reason = "content_filter" if filtered else "length"
     if not items:  # Only the item events are sure to hold whole blobs.
         items.extend(response.get("output") or [])
 
 
-def assemble(turn: Turn) -> None:
-    items = turn.message.get(OUTPUT_ITEMS, [])
-    turn.message = {
+def assemble(parsed: ParsedReply) -> None:
+    items = parsed.message.get(OUTPUT_ITEMS, [])
+    parsed.message = {
         "content": "\n".join(text_in(i["content"]) for i in items if i["type"] == "message") or None,
         "tool_calls": [
             {"id": i.get("call_id"), "function": {"name": i.get("name"), "arguments": i.get("arguments")}}
