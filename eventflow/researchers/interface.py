@@ -49,9 +49,9 @@ class Researcher(Protocol):
         return {}
 
     async def unreachable(self) -> str | None:
-        """Why it could not take a turn now. It is asked before a floor that may take an hour."""
+        """Why it could not take a turn now. It is checked before the floor, which may take an hour."""
         return None
 
     async def close(self) -> None:
-        """Let go of whatever belongs to the running event loop. It may be used again afterwards."""
+        """Release whatever belongs to the running event loop. It may be used again afterwards."""
         return

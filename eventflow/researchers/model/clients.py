@@ -1,4 +1,4 @@
-"""The model clients that a run's options call for, checked before anything is logged or bought."""
+"""The model clients that a run's options call for, checked before anything is logged or paid for."""
 
 import os
 

@@ -48,7 +48,7 @@ def _message(body: dict[str, Any]) -> Message:
     return Message(body, encoded, len(encoded.decode()))
 
 
-def _said(role: str, content: str) -> Message:
+def _text_message(role: str, content: str) -> Message:
     return _message({"role": role, "content": content})
 
 
@@ -70,7 +70,9 @@ class Prompter:
         turn = worker.turn.request
         build = self._acting if turn.purpose == "act" else self._reflecting
         prompt = build(state, worker, turn, terse=False)
-        return prompt if prompt.chars <= turn.limit_chars else build(state, worker, turn, terse=True)
+        if prompt.chars > turn.limit_chars:
+            return build(state, worker, turn, terse=True)
+        return prompt
 
     def summarize_by_rule(self, worker: Worker, compaction: ev.Compaction) -> str:
         return self._records(worker, compaction, compaction.limit_chars)
@@ -79,30 +81,36 @@ class Prompter:
         thread = worker.thread
         key = (worker.name, len(worker.threads))
         tools = state.setup.team.roles[turn.role].tools
-        talk = self._conversations.get(key)
-        if terse or talk is None or talk.briefed_seq != thread.briefed_seq:
+        conversation = self._conversations.get(key)
+        if terse or conversation is None or conversation.briefed_seq != thread.briefed_seq:
             opening = [
                 self._system(state, worker, turn),
-                _said("user", self._briefing(state, worker, turn, terse)),
+                _text_message("user", self._briefing(state, worker, turn, terse)),
             ]
-            talk = self._conversations[key] = _Conversation(thread.briefed_seq, opening, {})
+            conversation = _Conversation(thread.briefed_seq, opening, {})
+            self._conversations[key] = conversation
         tool_chars = len(msgspec.json.encode(definitions(tools)))
-        room = turn.limit_chars - tool_chars - _chars(talk.opening)
-        messages = list(talk.opening)
+        room = turn.limit_chars - tool_chars - _chars(conversation.opening)
+        step_limit_chars = max(room // (4 if terse else 2), 400)
+        messages = list(conversation.opening)
         for step in thread.exchanges:
-            if step.seqs[0] not in talk.steps:
-                talk.steps[step.seqs[0]] = self._step(step, max(room // (4 if terse else 2), 400))
-            messages += talk.steps[step.seqs[0]]
-        fixed_chars = tool_chars + _chars(talk.opening) - sum(summary.chars for summary in thread.summaries)
+            if step.seqs[0] not in conversation.steps:
+                conversation.steps[step.seqs[0]] = self._step(step, step_limit_chars)
+            messages += conversation.steps[step.seqs[0]]
+        fixed_chars = (
+            tool_chars + _chars(conversation.opening) - sum(summary.chars for summary in thread.summaries)
+        )
         return Prompt(messages, tools, fixed_chars, tool_chars + _chars(messages))
 
     def _reflecting(self, state: RunState, worker: Worker, turn: ev.TurnRequested, *, terse: bool) -> Prompt:
-        """A compaction or an anchor question. Steps come as plain text, as their tools are not on offer."""
+        """A compaction or an anchor question. Steps are plain text, as their tools are not offered."""
         tools = () if turn.compaction else ("choose_anchor",)
         system = self._system(state, worker, turn)
         briefing = self._briefing(state, worker, turn, terse)
         fixed_chars = (
-            len(msgspec.json.encode(definitions(tools))) + system.chars + _said("user", briefing).chars
+            len(msgspec.json.encode(definitions(tools)))
+            + system.chars
+            + _text_message("user", briefing).chars
         )
         # Half is left over, because escaping can lengthen a text.
         room = max(turn.limit_chars - fixed_chars - _CONTENT_OVERHEAD_CHARS, 0) // (8 if terse else 2)
@@ -110,8 +118,8 @@ class Prompter:
             records = f"# Records to summarize\n{self._records(worker, turn.compaction, room)}"
         else:
             records = self._findings(worker, min(room, 12_000))
-        question = _said("user", f"{briefing}\n\n{records}")
-        chars = fixed_chars + question.chars - _said("user", briefing).chars
+        question = _text_message("user", f"{briefing}\n\n{records}")
+        chars = fixed_chars + question.chars - _text_message("user", briefing).chars
         return Prompt([system, question], tools, fixed_chars, chars)
 
     def _findings(self, worker: Worker, limit_chars: int) -> str:
@@ -143,11 +151,12 @@ class Prompter:
         return [(summary, event.text) for summary, event in events if isinstance(event, ev.PromptCompacted)]
 
     def _step(self, step: Exchange, limit_chars: int) -> list[Message]:
-        history, (first, *answers) = self._history, step.seqs
+        history = self._history
+        first, *answers = step.seqs
         reply = history.event(first)
         if not isinstance(reply, ev.ModelReplied):
             text = tell(history, first)
-            return [_said("user", text if isinstance(reply, ev.Steered) else clip(text, limit_chars))]
+            return [_text_message("user", text if isinstance(reply, ev.Steered) else clip(text, limit_chars))]
         messages = [_message(msgspec.json.decode(history.blobs.get(reply.message)))]
         for seq in answers:
             answer = history.event(seq)
@@ -156,7 +165,9 @@ class Prompter:
             if seq == answers[-1]:
                 text += "\n" + phrase("budget_line", answer.budget_left)
             messages.append(_message({"role": "tool", "tool_call_id": answer.call_id, "content": text}))
-        return messages if answers else [*messages, _said("user", tell(history, first))]
+        if not answers:
+            messages.append(_text_message("user", tell(history, first)))
+        return messages
 
     def _system(self, state: RunState, worker: Worker, turn: ev.TurnRequested) -> Message:
         setup = state.setup
@@ -182,12 +193,13 @@ class Prompter:
             command_timeout_ms=state.policy.command_timeout_ms,
             packages=[f"{name} {packages[name]}" for name in _NOTABLE_PACKAGES if name in packages],
         )
-        return _said("system", text)
+        return _text_message("system", text)
 
     def _briefing(self, state: RunState, worker: Worker, turn: ev.TurnRequested, squeezed: bool) -> str:
         terse = squeezed or turn.purpose == "fold"
         # The lists shrink with the window, so that they never crowd out the steps.
-        count = 1 if terse else min(max(turn.limit_chars // 16_000, 2), 8 if turn.purpose == "anchor" else 5)
+        most = 8 if turn.purpose == "anchor" else 5
+        count = 1 if terse else min(max(turn.limit_chars // 16_000, 2), most)
         others = _notable_branches(state, worker, count)
         return render(
             "briefing.md",
@@ -216,7 +228,6 @@ def _notable_branches(state: RunState, worker: Worker, count: int) -> list[Branc
     others = [branch for branch in state.branches if branch.opened.branch != worker.branch]
     heads = state.ranked([stage for branch in others if (stage := state.stage(branch.best))])
     own = [branch for branch in others if branch.opened.worker == worker.name]
-    numbers = {stage.branch for stage in heads[:count]} | {
-        one.opened.branch for one in others[-count:] + own[-1:]
-    }
-    return [state.branches[number - 1] for number in sorted(numbers)]
+    best = {stage.branch for stage in heads[:count]}
+    latest = {branch.opened.branch for branch in others[-count:] + own[-1:]}
+    return [state.branches[number - 1] for number in sorted(best | latest)]

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 
 from eventflow.core import events as ev
-from eventflow.researchers.model.rendering import phrase, spell_call
+from eventflow.researchers.model.rendering import format_call, phrase
 from eventflow.store.history import History
 
 _HITS = 8
@@ -64,7 +64,7 @@ class Recall:
                 self._calls[event.worker] = event
             case ev.ModelReplied() if event.purpose != "fold":
                 return "\n".join(
-                    [event.text, *(spell_call(c) for c in event.calls if c.action.tool != "recall")]
+                    [event.text, *(format_call(c) for c in event.calls if c.action.tool != "recall")]
                 )
             case ev.CommandFinished():
                 request = self._history.event(event.command_seq)

@@ -60,7 +60,9 @@ def workspace_map(history: History, tree: str, lines: int = _MAP_LINES) -> list[
                 yield f"{path}/ ({count} entries, {format_size(entry.size)})"
 
     found = sorted(listed(tree, ""), key=lambda line: not line.startswith("notebook/"))
-    return found[:lines] + [f"and {len(found) - lines} more"] * (len(found) > lines)
+    if len(found) > lines:
+        return [*found[:lines], f"and {len(found) - lines} more"]
+    return found
 
 
 def notebook(history: History, tree: str, limit_chars: int) -> str:
@@ -83,7 +85,8 @@ def tell(history: History, seq: int, *, answering: bool = False) -> str:
     match event:
         case ev.ToolAnswered():
             parts = [tell(history, result, answering=True) for result in event.results]
-            parts += [phrase("refusal", event)] if event.refusal else []
+            if event.refusal:
+                parts.append(phrase("refusal", event))
             return "\n".join(filter(None, parts)) or "Done."
         case ev.CommandRequested():
             return phrase(event.type, event, seq)
@@ -94,7 +97,7 @@ def tell(history: History, seq: int, *, answering: bool = False) -> str:
     return phrase(event.type, event)
 
 
-def spell_call(call: ToolCall) -> str:
+def format_call(call: ToolCall) -> str:
     arguments = [f"{name}={value}" for name, value in msgspec.structs.asdict(call.action).items() if value]
     return " ".join([call.action.tool, *arguments])
 
@@ -106,11 +109,12 @@ def digest(history: History, steps: Sequence[Sequence[int]], limit_chars: int) -
     for first, *answers in steps:
         reply = history.event(first)
         if isinstance(reply, ev.ModelReplied):
-            asked = "\n".join(filter(None, [reply.text, *map(spell_call, reply.calls)]))
+            asked = "\n".join(filter(None, [reply.text, *map(format_call, reply.calls)]))
             heard = "\n".join(tell(history, seq) for seq in answers)
             asked = headline(asked, min(max(share // 3, 60), 400))
             heard = clip(heard, share * 2 // 3)
-            records.append(f"event {[first, *answers][-1]}: {asked}\n=> {heard}")
+            last = answers[-1] if answers else first
+            records.append(f"event {last}: {asked}\n=> {heard}")
         else:
             records.append(f"event {first}: {clip(tell(history, first), share)}")
     return clip("\n".join(records), limit_chars)

@@ -38,7 +38,8 @@ class ModelResearcher(Researcher):
         self._sent: dict[tuple[str, str, ev.Purpose], tuple[int, list[bytes]]] = {}
 
     async def take_turn(self, turn: TurnView) -> None:
-        self._prompter = self._prompter or Prompter(turn.history, self._role_prompts)
+        if self._prompter is None:
+            self._prompter = Prompter(turn.history, self._role_prompts)
         request = turn.request
         if request.model:
             await self._ask(turn, request.model, self._prompter.build(turn.state, turn.worker))
@@ -83,7 +84,7 @@ class ModelResearcher(Researcher):
         estimate = client.estimate(round(prompt.chars / facts.chars_per_token))
         turn.record(self._store_prompt(turn, prompt, estimate))
         if turn.worker.phase != "thinking":
-            return  # A stop rule took hold as the prompt was logged.
+            return  # Logging the prompt triggered a stop rule.
         began = time.monotonic()
         result = await client.complete(
             [message.body for message in prompt.messages],
@@ -98,7 +99,7 @@ class ModelResearcher(Researcher):
             turn.record(await _replied(turn, model, result, prompt, elapsed_ms))
 
     def _store_prompt(self, turn: TurnView, prompt: Prompt, estimate: Spend) -> ev.PromptSent:
-        """Only the messages that follow the conversation's previous prompt are named anew."""
+        """The event lists only the messages that were added since the conversation's previous prompt."""
         conversation = (turn.worker.name, turn.request.role, turn.request.purpose)
         encoded = [message.encoded for message in prompt.messages]
         after, earlier = self._sent.get(conversation, (0, []))
@@ -122,7 +123,9 @@ class ModelResearcher(Researcher):
 def model_for(options: Options, team: Team, run_key: str | None) -> Researcher | None:
     """With no `run_key` it will take no turn, and so needs no service."""
     clients = {} if run_key is None else model_clients(options, team, run_key)
-    return ModelResearcher(clients, role_prompts(options.team, team)) if names_a_model(options) else None
+    if not names_a_model(options):
+        return None
+    return ModelResearcher(clients, role_prompts(options.team, team))
 
 
 def _failed(turn: TurnView, model: str, failure: Failure, elapsed_ms: int) -> ev.ModelFailed:
@@ -183,7 +186,7 @@ def _locate(turn: TurnView, ref: str) -> ev.Anchor | None:
 
 
 def _read_call(raw: RawCall, offered: Sequence[str]) -> ToolCall:
-    """A call is run as it was written or not at all, and the log holds no secret."""
+    """A call that holds a secret is refused. Redacting it would change it, and the log holds no secret."""
     call = parse_call(raw, offered)
     texts = [value for value in msgspec.structs.astuple(call.action) if isinstance(value, str)]
     if name := secret_in("\n".join(texts)):

@@ -87,7 +87,7 @@ def _check_roles(team: Team) -> None:
 
 
 def role_prompts(name: str, team: Team) -> dict[str, str]:
-    """Each role's prompt as it reads today."""
+    """Each role's prompt, read from the team's current files."""
     return {role: _read(team_file(name).parent / spec.prompt).strip() for role, spec in team.roles.items()}
 
 

@@ -20,7 +20,7 @@ def definitions(names: Sequence[str]) -> list[Json]:
 
 
 def parse_call(call: RawCall, offered: Sequence[str]) -> ToolCall:
-    """A call that cannot be run becomes `Invalid`, whose problem tells the model how to mend it."""
+    """A call that cannot be run becomes `Invalid`, whose problem tells the model how to fix it."""
     try:
         action = _action(call, offered)
     except ValueError as error:
