@@ -46,7 +46,7 @@ class _Watchdog:
         end = body.rfind(b"\n", self._seen_bytes) + 1
         if not self._silence or not end:
             return
-        lines = body[self._seen_bytes : end].splitlines()
+        lines = bytes(body[self._seen_bytes : end]).splitlines()
         self._seen_bytes = end
         for line in reversed(lines):
             progress = self._wire.progress(line)
