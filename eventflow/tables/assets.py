@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.tables.reading import Table
+from eventflow.tables.reading import TextTable
 from eventflow.tables.sources import is_table_file
 from eventflow.tables.submission import asset_path
 
@@ -36,7 +36,8 @@ def list_files(entries: dict[str, Path], scratch: Path) -> dict[str, Path]:
             archive = entry
             entry = scratch / entry.stem
             _unpack(archive, entry)
-            entry = entry / name if (entry / name).is_dir() else entry
+            if (entry / name).is_dir():
+                entry = entry / name
         if entry.is_file():
             files[name] = entry
         for folder, folders, names in os.walk(entry, followlinks=True):
@@ -56,33 +57,45 @@ def _unpack(archive: Path, into: Path) -> None:
 
 
 def find_assets(
-    files: list[str], table: Table, columns: list[str], split: str, labels: pd.DataFrame | None = None
+    files: list[str], table: TextTable, columns: list[str], split: str, labels: pd.DataFrame | None = None
 ) -> dict[str, Asset]:
     """The rows' files, by their pattern in the data view. The first of `columns` wins a tie."""
-    other = "test" if split == "train" else "train"
+    if not files:
+        return {}
     readings = {file: _readings(file) for file in files}
     values = {value for pairs in readings.values() for value, _ in pairs}
     found: dict[str, Asset] = {}
-    for column in columns if files else ():
+    for column in columns:
         cells = table.cells[column].str.strip().str.replace("\\", "/").str.removeprefix("./")
         named = cells[cells.astype(object).isin(values)]  # Arrow would convert all the values each time.
         # A few rows may lack a file or share one. In any but the first column, a few matches are chance.
-        if named.nunique() < max(0.9 * len(named), len(cells) * (0.02 if column == columns[0] else 0.5)):
+        least_share = 0.02 if column == columns[0] else 0.5
+        if named.nunique() < max(0.9 * len(named), len(cells) * least_share):
             continue
-        rows = named.groupby(named).groups
-        matches: dict[str, dict[int, str]] = defaultdict(dict)
-        for file in files:
-            for value, pattern in readings[file]:
-                if value in rows and (value == file or other not in re.findall(SPLIT_WORD, pattern.lower())):
-                    for row in rows[value]:
-                        matches[_neutral(pattern, [] if labels is None else list(labels.loc[row]))][row] = (
-                            file
-                        )
-                    break
-        for pattern, matched in matches.items():
-            if len(matched) > len(found[pattern].files if pattern in found else ()):
+        for pattern, matched in _match_rows(named, readings, split, labels).items():
+            if pattern not in found or len(matched) > len(found[pattern].files):
                 found[pattern] = Asset(column, matched)
     return found
+
+
+def _match_rows(
+    named: pd.Series, readings: dict[str, list[tuple[str, str]]], split: str, labels: pd.DataFrame | None
+) -> dict[str, dict[int, str]]:
+    """For each pattern, the file of each row. A file of the other split counts only if named in full."""
+    other_split = "test" if split == "train" else "train"
+    rows = named.groupby(named).groups
+    matches: dict[str, dict[int, str]] = defaultdict(dict)
+    for file, pairs in readings.items():
+        for value, pattern in pairs:
+            if value not in rows:
+                continue
+            if value != file and other_split in re.findall(SPLIT_WORD, pattern.lower()):
+                continue
+            for row in rows[value]:
+                row_labels = [] if labels is None else list(labels.loc[row])
+                matches[_neutral(pattern, row_labels)][row] = file
+            break
+    return matches
 
 
 def _readings(file: str) -> list[tuple[str, str]]:
@@ -109,7 +122,7 @@ def _neutral(pattern: str, labels: list[str]) -> str:
 
 
 def copy_assets(files: dict[int, Path], pattern: str, id_column: str, split: str, data: Path) -> None:
-    """Copy in key order. A link would keep the original's inode and dates, which tell its split."""
+    """Copy in key order. A hard link would keep the original's inode and mtime, which reveal its split."""
     for key in sorted(files):
         target = data / asset_path(pattern, id_column, split, key)
         target.parent.mkdir(parents=True, exist_ok=True)

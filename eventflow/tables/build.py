@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from eventflow.tables import assets, leaks
 from eventflow.tables.cleaning import Cleaner, clean_like
 from eventflow.tables.describing import feature_kinds, write_texts
 from eventflow.tables.forms import delivery, output_columns, write_delivery_rows, write_sample
+from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.problem import Problem, read_problem
 from eventflow.tables.reading import listing
@@ -65,10 +67,11 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Pa
         raise EventflowError(
             f"{problem.train.path} has no column to learn from, beside the target and the id."
         )
-    problem.notices += [" ".join(feature_kinds(features, 8))] * bool(features)
+    if features:
+        problem.notices.append(" ".join(feature_kinds(features, 8)))
     key = _key_name(problem, list(features))
     rows = _arrange(problem, _clean_rows(problem, cleaner, features), key, seed)
-    problem.notices += leaks.giveaways(rows.cells.iloc[: len(rows.parts)], features, labels)
+    problem.notices += leaks.leaking_features(rows.cells.iloc[: len(rows.parts)], features, labels)
     patterns = _write_assets(problem, found, files, rows, key, data)
     others = _write_other_files(problem, found, files, data)
     delivered, copied = delivery(problem)
@@ -83,17 +86,29 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Pa
         delivered,
     )
     _write_tables(problem, rows, list(features), form, into)
-    wanted = np.arange(len(rows.parts), len(rows.keys)) if problem.test else np.sort(rows.kept_back)
-    write_delivery_rows(rows.keys[wanted], copied if problem.test else copied.iloc[wanted], private)
+    if problem.test:
+        write_delivery_rows(rows.keys[len(rows.parts) :], copied, private)
+    else:
+        wanted = np.sort(rows.kept_back)
+        write_delivery_rows(rows.keys[wanted], copied.iloc[wanted], private)
     inputs = {
         "id": problem.id,
         "habits": cleaner.habits,
         "assets": named,
         "has_test_rows": bool(problem.test),
+        "other_files": others,
     }
-    (private / "inputs.json").write_text(json.dumps(inputs | {"other_files": others}))
-    columns = {
-        "id": key,
+    (private / "inputs.json").write_text(json.dumps(inputs))
+    columns = _describe_columns(problem, form, features, rows)
+    (data / "columns.json").write_text(json.dumps(columns, indent=1))
+    write_texts(problem.source, columns, sorted({name.split("/")[0] for name in others}), into)
+
+
+def _describe_columns(problem: Problem, form: Form, features: dict[str, str], rows: Rows) -> dict[str, Any]:
+    """The content of data/columns.json."""
+    labels = problem.labels
+    return {
+        "id": form.id,
         "kind": labels.kind,
         "targets": list(labels.values),
         "classes": labels.classes,
@@ -103,12 +118,10 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Pa
         "features": features,
         "group": problem.group,
         "time": problem.time,
-        "assets": patterns,
+        "assets": form.assets,
         "train_rows": len(rows.train),
         "test_rows": len(rows.test),
     }
-    (data / "columns.json").write_text(json.dumps(columns, indent=1))
-    write_texts(problem.source, columns, sorted({name.split("/")[0] for name in others}), into)
 
 
 def _key_name(problem: Problem, features: list[str]) -> str:
@@ -124,10 +137,10 @@ def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) ->
     columns = {name: cleaner.clean(name, kind, strict=name == problem.time) for name, kind in kinds.items()}
     if time := problem.time:
         unordered = columns[time].index[(columns[time] == "") | (kinds[time] not in ("number", "date"))]
-        for row in unordered[:1]:
+        if len(unordered):
             raise EventflowError(
-                f"{problem.train.cite(time, row)}, and --time-column needs a number or a date such as "
-                "2024-01-31 in every row. Correct the cell, or name another column."
+                f"{problem.train.cite(time, unordered[0])}, and --time-column needs a number or a date "
+                "such as 2024-01-31 in every row. Correct the cell, or name another column."
             )
     frames = [pd.DataFrame(columns | dict(problem.labels.values.items()))]
     if problem.test:
@@ -147,7 +160,8 @@ def with_even_dates(cells: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
 def _arrange(problem: Problem, cells: pd.DataFrame, key: str, seed: int) -> Rows:
     count = len(problem.labels.values)
     random = secret_random(problem.labels, seed)
-    groups = times = None
+    groups = None
+    times = None
     if problem.group:
         groups = pd.factorize(cells[problem.group][:count])[0]
     if problem.time:
@@ -156,25 +170,33 @@ def _arrange(problem: Problem, cells: pd.DataFrame, key: str, seed: int) -> Rows
         times = pd.factorize(moments if numbers.isna().any() else numbers, sort=True)[0]
     parts = split(problem.labels, groups, times, random)
     order = random.permutation(count)
-    order = order if times is None else order[np.argsort(times[order], stable=True)]
+    if times is not None:
+        order = order[np.argsort(times[order], stable=True)]
     train = order[parts[order] == TRAIN]
     kept_back = order[parts[order] != TRAIN]
     test = random.permutation(np.concatenate([kept_back, np.arange(count, len(cells))]))
     keys = np.argsort(np.concatenate([test, train])) + 1
-    search = int((parts == SEARCH).sum())
-    problem.notices.append(
-        f"Of {count:,} labelled rows, {search:,} are kept back for the search score and "
-        f"{len(kept_back) - search:,} for the holdout score."
-        + (" So few rows give noisy scores." if search < 30 else "")
-    )
-    for name, classes in problem.labels.classes.items():
-        scored = set(problem.labels.values[name].iloc[kept_back])
-        if unscored := [label for label in classes if label not in scored]:
-            problem.notices.append(
-                f"No kept-back row has {name!r} = {listing(unscored, 5)}, so the scores say nothing of that."
-            )
+    problem.notices += _split_notices(problem.labels, parts, kept_back)
     cells = pd.concat([pd.Series(keys, name=key), cells], axis=1)
     return Rows(cells, parts, np.arange(count) if groups is None else groups, train, test, kept_back, keys)
+
+
+def _split_notices(labels: Labels, parts: Array, kept_back: Array) -> list[str]:
+    search = int((parts == SEARCH).sum())
+    sizes = (
+        f"Of {len(parts):,} labelled rows, {search:,} are kept back for the search score and "
+        f"{len(kept_back) - search:,} for the holdout score."
+    )
+    if search < 30:
+        sizes += " So few rows give noisy scores."
+    notices = [sizes]
+    for name, classes in labels.classes.items():
+        scored = set(labels.values[name].iloc[kept_back])
+        if unscored := [label for label in classes if label not in scored]:
+            notices.append(
+                f"No kept-back row has {name!r} = {listing(unscored, 5)}, so the scores say nothing of that."
+            )
+    return notices
 
 
 def _write_tables(problem: Problem, rows: Rows, features: list[str], form: Form, into: Path) -> None:
@@ -197,7 +219,7 @@ def _write_tables(problem: Problem, rows: Rows, features: list[str], form: Form,
 
 def _find_assets(problem: Problem, files: list[str]) -> list[dict[str, assets.Asset]]:
     """The files of the labelled rows, and those of the test rows if there are any."""
-    columns = [*filter(None, [problem.id]), *problem.features]
+    columns = [problem.id, *problem.features] if problem.id else problem.features
     labels = problem.labels.values if problem.labels.classes else None
     found = [assets.find_assets(files, problem.train, columns, "train", labels)]
     if problem.test:
@@ -220,17 +242,17 @@ def _write_assets(
         by_key: dict[int, Path] = {}
         start = 0
         for table, matched in zip(tables, found, strict=True):
-            places = dict(zip(table.cells.index, rows.keys[start:].tolist(), strict=False))
-            by_key |= {
-                places[r]: files[f] for r, f in (matched[pattern].files if pattern in matched else {}).items()
-            }
+            keys = dict(zip(table.cells.index, rows.keys[start:].tolist(), strict=False))
+            if pattern in matched:
+                for row, file in matched[pattern].files.items():
+                    by_key[keys[row]] = files[file]
             start += len(table.cells)
         name = pattern.replace(assets.KEY, "{" + key + "}")
-        assets.copy_assets({k: f for k, f in by_key.items() if k > len(rows.test)}, name, key, "train", data)
+        train_files = {number: file for number, file in by_key.items() if number > len(rows.test)}
+        test_files = {number: file for number, file in by_key.items() if number <= len(rows.test)}
+        assets.copy_assets(train_files, name, key, "train", data)
         if pattern in found[-1]:
-            assets.copy_assets(
-                {k: f for k, f in by_key.items() if k <= len(rows.test)}, name, key, "test", data
-            )
+            assets.copy_assets(test_files, name, key, "test", data)
             patterns.append(name)
         else:
             problem.notices.append(f"The test rows have no {name}, so the kept-back rows get none either.")
@@ -241,18 +263,17 @@ def _write_other_files(
     problem: Problem, found: list[dict[str, assets.Asset]], files: dict[str, Path], data: Path
 ) -> list[str]:
     source = problem.source
-    folders = {
-        PurePosixPath(f).parent for matched in found for a in matched.values() for f in a.files.values()
-    }
+    tables = (source.train, source.test, source.sample)
+    asset_folders: set[PurePosixPath] = set()
+    for matched in found:
+        for asset in matched.values():
+            asset_folders.update(PurePosixPath(file).parent for file in asset.files.values())
     copied = set()
     withheld = set()
     for name, path in files.items():
-        is_own = name in ("description.md", "table.toml") or path in (
-            source.train,
-            source.test,
-            source.sample,
-        )
-        if is_own or not folders.isdisjoint(PurePosixPath(name).parents):
+        if name in ("description.md", "table.toml") or path in tables:
+            continue
+        if not asset_folders.isdisjoint(PurePosixPath(name).parents):
             continue
         if (data / name).exists() or name in leaks.RESERVED or leaks.may_hold_labels(name, path, problem):
             withheld.add(name)

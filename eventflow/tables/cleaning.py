@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.tables.reading import Table
+from eventflow.tables.reading import TextTable
 
 # These mean "no value" among numbers and dates. Among words they are words: NA is also Namibia.
 MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "-", "--", "?", ".", "#div/0!"]
@@ -27,14 +27,18 @@ DATE = (
     r"|\d{8}T?\d{6}Z|\d{4}-(0[1-9]|1[0-2])"
 )
 SAMPLE_ROWS = 2000
-MAX_LEVELS = 100  # Among more, as among words, a new value or another letter case is to be expected.
+MAX_LEVELS = 100  # In a category with more levels, unseen values are normal and get no notice.
 MOSTLY = 0.9
 
 
 class Cleaner:
-    """Cleans the columns of one file. `habits` say how its sister file read the forms that are ambiguous."""
+    """Cleans the columns of one file.
 
-    def __init__(self, table: Table, habits: dict[str, str] | None = None) -> None:
+    `habits` holds, by column, how an ambiguous form was read: the decimal mark, or whether the day or the
+    month comes first. A test file is given those of the training file.
+    """
+
+    def __init__(self, table: TextTable, habits: dict[str, str] | None = None) -> None:
         self.table = table
         self.habits = dict(habits or {})
 
@@ -64,11 +68,10 @@ class Cleaner:
             are_flags = (is_flag | cells.str.lower().isin(MISSING)).all()
             return cells.str.lower().where(is_flag, "") if are_flags else cells
         is_plain = kind == "number" and cells.str.fullmatch(PLAIN).all()
-        if is_plain and not cells.str.fullmatch(NUMBERS[","]).all():  # Its points cannot set off thousands.
+        if is_plain and not cells.str.fullmatch(NUMBERS[","]).all():  # No point is a thousands separator.
             self.habits[column] = "."
-            return (
-                cells.astype("float64[pyarrow]").astype("string[pyarrow]").astype(str).str.removesuffix(".0")
-            )
+            texts = cells.astype("float64[pyarrow]").astype("string[pyarrow]").astype(str)
+            return texts.str.removesuffix(".0")
         values = _present(cells)
         clean = self._numbers(column, values) if kind == "number" else self._dates(column, values)
         if len(unread := values.index.difference(clean.index)):
@@ -132,7 +135,8 @@ class Cleaner:
                     f"{self.table.cite(column, (dates != other).idxmax())}, and no row shows whether day or "
                     "month comes first. Write dates as 2024-01-31, or start a run with --drop for the column."
                 )
-            dates = dates if self.habits[column] == "day" else other
+            if self.habits[column] != "day":
+                dates = other
         dates = dates.dropna()
         return dates.dt.floor("s").astype(str)
 
@@ -147,7 +151,7 @@ def _present(cells: pd.Series) -> pd.Series:
 
 
 def _are_codes(values: pd.Series) -> bool:
-    """A leading zero or a sixteenth digit would not survive as a number. A stray zero is only a slip."""
+    """Whether digits are codes: a float would lose leading zeros or a 16th digit. A rare zero is a typo."""
     padded = values.str.fullmatch(r"0\d+")
     is_fixed_width = padded.any() and (values.str.len() == values[padded].str.len().max()).mean() > 0.99
     return bool(is_fixed_width or padded.mean() > 0.05 or values.str.fullmatch(r"\d{16,}").any())
@@ -180,9 +184,13 @@ def _parse_dates(values: pd.Series, first: str) -> pd.Series:
     """Dates in UTC. `first` says whether the day or the month leads in 01/02/2024."""
 
     def year_first(match: re.Match[str]) -> str:
-        day, month = (match[1], match[2]) if first == "day" else (match[2], match[1])
-        century = "" if len(match[3]) == 4 else "20" if match[3] < "69" else "19"
-        return f"{century}{match[3]}-{month}-{day}{match[4]}" if int(month) <= 12 else ""
+        if first == "day":
+            day, month, year, rest = match.groups()
+        else:
+            month, day, year, rest = match.groups()
+        if len(year) == 2:
+            year = ("20" if year < "69" else "19") + year
+        return f"{year}-{month}-{day}{rest}" if int(month) <= 12 else ""
 
     if values.str.match(LOCAL_DATE).any():
         values = values.str.replace(LOCAL_DATE, year_first, regex=True)

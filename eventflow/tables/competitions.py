@@ -3,7 +3,7 @@
 import re
 
 from eventflow.core.errors import EventflowError
-from eventflow.tables.reading import Table, listing
+from eventflow.tables.reading import TextTable, listing
 from eventflow.tables.sources import Source
 
 # The metrics of MLE-bench Lite. Any other competition's is read from its description.
@@ -65,13 +65,15 @@ def described_metric(source: Source) -> str:
     return found[min(found)]
 
 
-def sample_keys(sample: Table, test: Table | None) -> list[str]:
+def sample_keys(sample: TextTable, test: TextTable | None) -> list[str]:
     """The sample's columns that say which row is meant. The others are to be predicted."""
     shared = [name for name in sample.cells if test and test.find(name)]
-    return shared if 0 < len(shared) < len(sample.cells.columns) else [sample.cells.columns[0]]
+    if 0 < len(shared) < len(sample.cells.columns):
+        return shared
+    return [sample.cells.columns[0]]
 
 
-def sample_targets(source: Source, train: Table, predicted: list[str]) -> list[str]:
+def sample_targets(source: Source, train: TextTable, predicted: list[str]) -> list[str]:
     """The label columns: those that the sample names, or the one whose values are the sample's columns."""
     if predicted and all(name in train.cells for name in predicted):
         return predicted

@@ -28,7 +28,7 @@ command = ["python", "evaluate.py"]
 timeout = "30m"
 """
 
-ACCOUNT = """# The data and the submission
+DATA_SECTION = """# The data and the submission
 
 This section is exact. It overrides anything above about files, ids and the form of a submission.
 
@@ -52,7 +52,7 @@ rely on no row count, key or cached prediction. Tuned settings may be written in
 
 def write_texts(source: Source, columns: dict[str, Any], others: list[str], into: Path) -> None:
     metric = METRICS[columns["metric"]]
-    account = ACCOUNT.format_map(
+    section = DATA_SECTION.format_map(
         columns
         | {
             "targets": listing(columns["targets"]),
@@ -64,7 +64,7 @@ def write_texts(source: Source, columns: dict[str, Any], others: list[str], into
         }
     )
     name = json.dumps(source.name, ensure_ascii=False)
-    (into / "task.md").write_text(f"{source.description().strip()}\n\n{account}".lstrip(), encoding="utf-8")
+    (into / "task.md").write_text(f"{source.description().strip()}\n\n{section}".lstrip(), encoding="utf-8")
     (into / "task.toml").write_text(MANIFEST.format_map(columns | {"name": name}), encoding="utf-8")
     (into / "evaluate.py").write_text(EVALUATOR)
 

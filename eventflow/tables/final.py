@@ -18,7 +18,7 @@ from eventflow.tables.build import with_even_dates
 from eventflow.tables.cleaning import Cleaner, clean_like
 from eventflow.tables.forms import own_form, write_sample
 from eventflow.tables.metrics import METRICS
-from eventflow.tables.reading import Table, listing, read_table
+from eventflow.tables.reading import TextTable, listing, read_table
 from eventflow.tables.scoring import Answers
 from eventflow.tables.submission import Array, Form, InvalidSubmission, asset_path, link
 from eventflow.tasks.kind import Blend
@@ -74,7 +74,8 @@ class TablePackage:
         pool = {place: kept_back for _, place, kept_back in shortlist}
         chosen = [first]
         best = [first]
-        for size in range(2, 2 if self._form.kind == "label" else BLEND_ROUNDS + 1):
+        rounds = 1 if self._form.kind == "label" else BLEND_ROUNDS  # Free text cannot be averaged.
+        for size in range(2, rounds + 1):
             allowed = pool if len(set(chosen)) < BLEND_MEMBERS else set(chosen)
             loss, place = min((sign * self._answers.score((total + pool[i]) / size), i) for i in allowed)
             chosen.append(place)
@@ -95,7 +96,7 @@ class TablePackage:
         submission.write_full_view(self._data, self._private / "kept_back.csv", self._form, into)
 
     def disagreement(self, before: Path, after: Path) -> str | None:
-        """Why a rerun's output cannot stand in for the scored one, or None if it can.
+        """Why a rerun's output cannot replace the scored one, or None if it can.
 
         The kept-back rows are not compared, because the rerun has seen their labels.
         """
@@ -117,11 +118,11 @@ class TablePackage:
             self._form.outputs, self._answers.truth.T, *blocks, strict=True
         ):
             perfect = np.eye(whole.shape[1])[truth] if self._form.classes else truth[:, None]
-            error_size = _size(whole[places] - perfect)
-            spread = _size(whole - whole.mean(axis=0))
+            error_rms = _rms(whole[places] - perfect)
+            spread = _rms(whole - whole.mean(axis=0))
             # More rows move a model by less than its own error, and by less than its predictions vary.
-            limit = max(min(MAX_MOVE * spread, 1.5 * error_size), 0.1 * spread, 0.05 * error_size)
-            if (move := _size(now - was)) > limit:
+            limit = max(min(MAX_MOVE * spread, 1.5 * error_rms), 0.1 * spread, 0.05 * error_rms)
+            if (move := _rms(now - was)) > limit:
                 return (
                     f"its predictions of {name!r} moved by {move:.3g}, where up to {limit:.3g} is plausible"
                 )
@@ -135,50 +136,58 @@ class TablePackage:
     def view_for(self, rows: Path, into: Path) -> NewRows:
         """Write a data view with all labelled rows for training, and the rows of a new file to predict."""
         columns = json.loads((self._data / "columns.json").read_bytes())
-        table = read_table(rows)
         id_column = self._inputs["id"]
         key = self._form.id
         features = columns["features"]
-        needed = list(dict.fromkeys([*features, *self._inputs["assets"].values()]))
-        table.adopt_names([*needed, *filter(None, [id_column])])
-        if absent := [name for name in needed if name not in table.cells]:
-            raise EventflowError(
-                f"{rows} lacks {listing(absent)}, which the model was trained on. "
-                "Add these columns; their cells may be empty."
-            )
+        table = self._read_new_rows(rows, features)
         known = [self._data / "train.csv", self._private / "kept_back.csv"]
         train = pd.concat(pd.read_csv(path, dtype=str, na_filter=False) for path in known)
         test = clean_like(train, Cleaner(table, self._inputs["habits"]), features)
         files = self._new_assets(table)
-        old_keys = train[key].tolist()
         count = len(test)
         if id_column not in table.cells and (gaps := test.index[-1] - test.index[0] + 1 - count):
             table.notices.append(f"Empty rows of {rows.name} get no row in the output ({gaps} in all).")
-        cells = (
-            pd.concat([test.reindex(columns=list(train)), train], ignore_index=True).fillna("").astype(str)
-        )
-        cells = with_even_dates(cells, features).assign(**{key: np.arange(1, len(cells) + 1)})
+        cells = pd.concat([test.reindex(columns=list(train)), train], ignore_index=True)
+        cells = with_even_dates(cells.fillna("").astype(str), features)
+        cells[key] = np.arange(1, len(cells) + 1)
         into.mkdir(parents=True, exist_ok=True)
         cells[count:].to_csv(into / "train.csv", index=False)
         cells[:count].drop(columns=columns["targets"]).to_csv(into / "test.csv", index=False)
-        (into / "columns.json").write_text(
-            json.dumps(columns | {"train_rows": len(train), "test_rows": count})
-        )
+        counts = {"train_rows": len(train), "test_rows": count}
+        (into / "columns.json").write_text(json.dumps(columns | counts))
         for name in self._inputs["other_files"]:
             link(self._data / name, into / name)
         for pattern in self._form.assets:
             assets.copy_assets(files[pattern], pattern, key, "test", into)
-            for new, old in enumerate(old_keys, count + 1):
-                split = "test" if int(old) <= self._form.test_rows else "train"
-                if (file := self._data / asset_path(pattern, key, split, old)).exists():
-                    link(file, into / asset_path(pattern, key, "train", new))
+            self._link_training_assets(pattern, train[key].tolist(), count + 1, into)
         ids = table.cells[[id_column] if id_column in table.cells else []]
         delivered = own_form(next(iter(ids), None), columns["targets"], self._form.classes)
         form = replace(self._form, test_rows=count, delivered=delivered)
         write_sample(form, into)
         return NewRows(form, ids, table.notices)
 
-    def _new_assets(self, table: Table) -> dict[str, dict[int, Path]]:
+    def _read_new_rows(self, rows: Path, features: Collection[str]) -> TextTable:
+        """The new file, with its columns spelled as in training. It must have every one that is needed."""
+        table = read_table(rows)
+        id_column = self._inputs["id"]
+        needed = list(dict.fromkeys([*features, *self._inputs["assets"].values()]))
+        table.adopt_names([*needed, id_column] if id_column else needed)
+        if absent := [name for name in needed if name not in table.cells]:
+            raise EventflowError(
+                f"{rows} lacks {listing(absent)}, which the model was trained on. "
+                "Add these columns; their cells may be empty."
+            )
+        return table
+
+    def _link_training_assets(self, pattern: str, old_keys: list[str], first_key: int, into: Path) -> None:
+        """Link the labelled rows' files under their new keys, which count from `first_key`."""
+        key = self._form.id
+        for new, old in enumerate(old_keys, first_key):
+            split = "test" if int(old) <= self._form.test_rows else "train"
+            if (file := self._data / asset_path(pattern, key, split, old)).exists():
+                link(file, into / asset_path(pattern, key, "train", new))
+
+    def _new_assets(self, table: TextTable) -> dict[str, dict[int, Path]]:
         """The new rows' files by pattern and key. They lie in folders beside the table, of any name."""
         if not self._form.assets:
             return {}
@@ -189,7 +198,10 @@ class TablePackage:
         for pattern in self._form.assets:
             wanted = pattern.replace("{" + self._form.id + "}", assets.KEY)
             alike = [name for name in found if name.endswith(wanted[wanted.index(assets.KEY) :])]
-            matched = found[wanted if wanted in alike else alike[0]].files if alike else {}
+            matched = {}
+            if alike:
+                closest = wanted if wanted in alike else alike[0]
+                matched = found[closest].files
             keys = enumerate(table.cells.index, 1)
             by_pattern[pattern] = {key: files[matched[row]] for key, row in keys if row in matched}
         if not any(by_pattern.values()):
@@ -258,7 +270,7 @@ def _read(artifact: Path, form: Form) -> Array:
         raise EventflowError(f"The model's predictions are invalid: {error}.") from error
 
 
-def _size(differences: Array) -> float:
+def _rms(differences: Array) -> float:
     return float(np.sqrt(np.mean(differences**2)))
 
 

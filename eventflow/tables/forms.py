@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import METRICS
-from eventflow.tables.problem import Labels, Problem
+from eventflow.tables.problem import Problem
 from eventflow.tables.reading import listing
 from eventflow.tables.submission import Array, Form, write_predictions
 
@@ -15,11 +16,13 @@ Delivered = list[tuple[str, str | None, int | None]]
 
 
 def write_sample(form: Form, data: Path) -> None:
-    row: list[float | str] = [1 / len(names) for names in form.classes.values() for _ in names]
-    row = row or ["" if form.kind == "label" else 0.0] * len(form.outputs)
-    write_predictions(
-        np.tile(np.array(row, dtype=object), (form.test_rows, 1)), form, data / "sample_submission.csv"
-    )
+    row: list[float | str]
+    if form.classes:
+        row = [1 / len(names) for names in form.classes.values() for _ in names]
+    else:
+        row = ["" if form.kind == "label" else 0.0] * len(form.outputs)
+    predictions = np.tile(np.array(row, dtype=object), (form.test_rows, 1))
+    write_predictions(predictions, form, data / "sample_submission.csv")
 
 
 def output_columns(labels: Labels) -> dict[str, list[str]]:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.tables.problem import Labels, Problem
+from eventflow.tables.labels import Labels
+from eventflow.tables.problem import Problem
 from eventflow.tables.reading import read_table
 from eventflow.tables.sources import is_table_file
 
@@ -15,7 +16,8 @@ RESERVED = ("train.csv", "test.csv", "sample_submission.csv", "columns.json")
 SAMPLE_ROWS = 5000
 
 
-def giveaways(cells: pd.DataFrame, features: dict[str, str], labels: Labels) -> list[str]:
+def leaking_features(cells: pd.DataFrame, features: dict[str, str], labels: Labels) -> list[str]:
+    """A notice for each feature that only restates a target."""
     cells = cells.iloc[:: max(1, len(cells) // SAMPLE_ROWS)]
     return [
         f"The feature {name!r} gives the target {target!r} away, so scores will look too good. "
@@ -44,10 +46,10 @@ def may_hold_labels(name: str, path: Path, problem: Problem) -> bool:
     """Whether a file is named as training data or answers, or is a table with the id or a target."""
     if re.search(r"(?i)(?<![a-z])(train(ing)?|answers?|solutions?|private)(?![a-z])", name):
         return True
+    if not is_table_file(path):
+        return False
     try:
-        table = read_table(path) if is_table_file(path) else None
+        table = read_table(path)
     except EventflowError:
         return False
-    return table is not None and any(
-        table.find(name) for name in (*problem.labels.values, problem.id) if name
-    )
+    return any(table.find(column) for column in (*problem.labels.values, problem.id) if column)

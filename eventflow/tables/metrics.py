@@ -50,7 +50,8 @@ def roc_auc(truth: Array, predicted: Array) -> float:
     areas = []
     if len(present) < 2:
         return np.nan
-    for label in [1] if predicted.shape[1] == 2 else present:
+    labels = [1] if predicted.shape[1] == 2 else present
+    for label in labels:
         hits = predicted[truth == label, label]
         rest = np.sort(predicted[truth != label, label])
         below = np.searchsorted(rest, hits, "left") + np.searchsorted(rest, hits, "right")
@@ -59,7 +60,8 @@ def roc_auc(truth: Array, predicted: Array) -> float:
 
 
 def accuracy(truth: Array, predicted: Array) -> float:
-    return float(np.mean(truth == (predicted[:, 0] if predicted.shape[1] == 1 else decide(predicted, ""))))
+    labels = predicted[:, 0] if predicted.shape[1] == 1 else decide(predicted, "accuracy")
+    return float(np.mean(truth == labels))
 
 
 def confusion(truth: Array, predicted: Array, metric: str) -> Array:

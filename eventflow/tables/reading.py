@@ -25,7 +25,7 @@ HEAD_LINES = 100
 
 
 @dataclass
-class Table:
+class TextTable:
     path: Path
     cells: pd.DataFrame  # All text; a missing value is "". The index counts the file's rows from 1.
     separator: str = ""
@@ -33,9 +33,12 @@ class Table:
 
     def cite(self, column: str, row: int) -> str:
         """Where a cell is and what it holds, for a message."""
-        above = self.cells.loc[: row - 1]
-        breaks = sum(above[name].str.count("\n").sum() for name in above) if self.separator else 0
-        place = f"{'line' if self.separator else 'row'} {row + int(breaks)}"
+        if self.separator:
+            above = self.cells.loc[: row - 1]
+            breaks = sum(above[name].str.count("\n").sum() for name in above)
+            place = f"line {row + int(breaks)}"
+        else:
+            place = f"row {row}"
         return f"{self.path.name}, {place}, column {column!r} holds {self.cells.at[row, column][:60]!r}"
 
     def find(self, name: str) -> str | None:
@@ -53,7 +56,8 @@ class Table:
         for row, cells in self.cells.head(5).iterrows():
             if plain(name) in map(plain, cells):
                 hint = f"Row {row} has that name. If that row is the header, delete the rows above it."
-        hint += " For several columns, repeat the option." * ("," in name)
+        if "," in name:
+            hint += " For several columns, repeat the option."
         raise EventflowError(f"{option} {name!r} is no column of {self.path.name}. {hint}")
 
     def adopt_names(self, names: Iterable[str]) -> None:
@@ -71,20 +75,30 @@ def plain(name: str) -> str:
 
 def listing(names: Iterable[str], most: int = 12) -> str:
     shown = [repr(name[:60]) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+    text = ", ".join(shown[:most])
+    if len(shown) > most:
+        text += f" and {len(shown) - most} more"
+    return text
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> TextTable:
     suffix = re.search(SUFFIX + "$", path.name.lower())
     form = suffix.group().split(".")[1] if suffix else "csv"
     try:
         _check_size(path)
-        table = _read_typed(path, form) if form in ("parquet", "json", "xlsx") else _read_text(path)
+        if form == "xlsx":
+            table = _read_workbook(path)
+        elif form == "parquet":
+            table = _from_frame(path, pd.read_parquet(path))
+        elif form == "json":
+            table = _from_frame(path, pd.read_json(path, dtype=False, convert_dates=False))
+        else:
+            table = _read_text(path)
     except UnicodeError as error:
         raise EventflowError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or as xlsx.') from error
     except (OSError, ValueError, KeyError, EOFError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
         reason = str(error).strip().removeprefix("Error tokenizing data. C error: ").rstrip(".")
-        raise EventflowError(f"Cannot read {path} as {form}: {reason}. Mend it, or save it anew.") from error
+        raise EventflowError(f"Cannot read {path} as {form}: {reason}. Fix it, or save it again.") from error
     _trim(table)
     return table
 
@@ -99,7 +113,7 @@ def _check_size(path: Path) -> None:
         )
 
 
-def _read_text(path: Path) -> Table:
+def _read_text(path: Path) -> TextTable:
     options: dict[str, Any] = {"encoding": "utf-8-sig", "header": None, "dtype": str, "na_filter": False}
     with pd.io.common.get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
         head = "".join(opened.handle.readline(2**22) for _ in range(HEAD_LINES))
@@ -116,18 +130,19 @@ def _read_text(path: Path) -> Table:
     options |= {"sep": separator, "names": range(width + 1), "skip_blank_lines": False, "index_col": False}
     cells = pd.read_csv(path, skiprows=start, **options).fillna("")
     cells.index += start + 1
-    for row in cells.index[cells[width] != ""][:1]:
+    too_long = cells.index[cells[width] != ""]
+    if len(too_long):
         raise ValueError(
-            f"row {row} has more cells than the header; every column needs a name, "
+            f"row {too_long[0]} has more cells than the header; every column needs a name, "
             f"and a cell with {separator!r} needs quotes"
         )
     if any(column.str.contains("\n", regex=False).any() for _, column in cells.items()):
         _check_quotes(path, separator)
-    return Table(path, _with_header(cells), separator)
+    return TextTable(path, _with_header(cells), separator)
 
 
 def _check_quotes(path: Path, separator: str) -> None:
-    """A stray quote takes all lines up to the next one into its cell, which then goes on past that quote."""
+    """Refuse an unclosed quote, which would silently join all lines up to the next quote into one cell."""
     csv.field_size_limit(2**30)
     with pd.io.common.get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
         rows = csv.reader(opened.handle, delimiter=separator, strict=True)
@@ -144,7 +159,7 @@ def _check_quotes(path: Path, separator: str) -> None:
 
 
 def _regularity(rows: list[list[str]]) -> tuple[int, int]:
-    """How many rows have the commonest width above one, and that width; 0 for marks that stray in text."""
+    """How many rows have the commonest width above one, and that width. 0 rows for a wrong separator."""
     widths = [len(row) for row in dropwhile(lambda row: len(row) < 2, rows) if row]
     width, count = max(Counter(widths).items(), key=lambda pair: pair[::-1], default=(1, 0))
     return (count, width) if width > 1 and count > 1 else (0, 1)
@@ -162,29 +177,34 @@ def _header_row(path: Path, rows: Sequence[Sequence[str]]) -> int:
             f"{path} has {len(uses):,} columns, and the limit is {MAX_COLUMNS:,}. Drop some."
         )
     # An index column often has no name, and in a wide table a few others may have none.
-    spans = (
-        row for row, places in enumerate(filled) if len(used - places - {0}) <= len(used) // 4 and places
-    )
-    return next((row for row in spans if len(filled[row]) > 1 or len(used) < 2 or 0 not in filled[row]), 0)
+    for row, places in enumerate(filled):
+        spans_table = places and len(used - places - {0}) <= len(used) // 4
+        is_title = places == {0} and len(used) >= 2
+        if spans_table and not is_title:
+            return row
+    return 0
 
 
-def _read_typed(path: Path, form: str) -> Table:
-    if form == "xlsx":
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
-        name = max(sheets, key=lambda name: sheets[name].size)
-        cells = sheets[name].astype(str).fillna("")
-        cells.index += 1
-        cells = cells.iloc[_header_row(path, cells.head(HEAD_LINES).to_numpy().tolist()) :]
-        notices = [f"Of the sheets of {path.name}, the largest is read: {name!r}."] if len(sheets) > 1 else []
-        return Table(path, _with_header(cells), notices=notices)
-    frame = (
-        pd.read_parquet(path) if form == "parquet" else pd.read_json(path, dtype=False, convert_dates=False)
-    )
+def _read_workbook(path: Path) -> TextTable:
+    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
+    name = max(sheets, key=lambda name: sheets[name].size)
+    cells = sheets[name].astype(str).fillna("")
+    cells.index += 1
+    cells = cells.iloc[_header_row(path, cells.head(HEAD_LINES).to_numpy().tolist()) :]
+    table = TextTable(path, _with_header(cells))
+    if len(sheets) > 1:
+        table.notices.append(f"Of the sheets of {path.name}, the largest is read: {name!r}.")
+    return table
+
+
+def _from_frame(path: Path, frame: pd.DataFrame) -> TextTable:
     binary = [name for name, column in frame.items() if pd.api.types.infer_dtype(column) == "bytes"]
     cells = frame.drop(columns=binary).reset_index(drop=not any(frame.index.names)).astype(str).fillna("")
     cells.index += 1
-    notices = [f"Binary columns of {path.name} are left out: {listing(binary)}."] * bool(binary)
-    return Table(path, cells.rename(columns=str), notices=notices)
+    table = TextTable(path, cells.rename(columns=str))
+    if binary:
+        table.notices.append(f"Binary columns of {path.name} are left out: {listing(binary)}.")
+    return table
 
 
 def _with_header(cells: pd.DataFrame) -> pd.DataFrame:
@@ -197,7 +217,7 @@ def _with_header(cells: pd.DataFrame) -> pd.DataFrame:
     return body.iloc[:, places].set_axis(names, axis=1)
 
 
-def _trim(table: Table) -> None:
+def _trim(table: TextTable) -> None:
     """Drop empty rows, repeats of the header, and the totals and notes that end a spreadsheet."""
     cells = table.cells
     filled = cells.apply(lambda column: column.str.strip() != "").sum(axis=1)
@@ -210,7 +230,7 @@ def _trim(table: Table) -> None:
             re.fullmatch(r"(?i)(grand )?(totals?|sum|average|mean):?", first)
             and (cells == first).sum().sum() == 1
         )
-        # A note is a few words alone in a row, and an empty row parts the notes from the table.
+        # A note is a few words alone in a row, and an empty row separates the notes from the table.
         is_note = filled[row] == 1 and " " in first and row > last_full + 1
         if not is_total and not is_note:
             break

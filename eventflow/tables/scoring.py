@@ -30,7 +30,7 @@ class Answers:
         return mean_score(self.form.metric, self.truth[rows], self.form.by_target(kept_back[rows]))
 
     def standard_error(self, kept_back: Array) -> float | None:
-        """A bootstrap of the search score that draws whole groups, since their rows err together."""
+        """A bootstrap of the search score that draws whole groups, since their errors are correlated."""
         search = np.flatnonzero(self.is_search)
         _, groups = np.unique(self.groups[search], return_inverse=True)
         count = groups.max() + 1

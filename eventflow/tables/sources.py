@@ -19,7 +19,7 @@ SAMPLE_NAMES = (r"\w*sample_?submission\w*", "randomPredictions")
 
 
 class TableFile(TableOptions, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`table.toml`: what a folder says of itself."""
+    """The settings in a folder's `table.toml`."""
 
     name: str | None = None
     summary: str = ""
@@ -125,8 +125,14 @@ def _is_clutter(entry: Path) -> bool:
 
 
 def table_files(source: Path) -> list[tuple[str, str]]:
-    """The user's tables. A lone file may be renamed, and the rest of a folder counts through its copy."""
-    if not source.is_dir() or not is_table_source(source):
-        return list(walk(source, "the source table")) if source.is_file() else []
+    """The user's tables, to be fingerprinted.
+
+    A lone file is listed under a fixed name, so it may be renamed. A folder's other files are fingerprinted
+    as copies in the package.
+    """
+    if source.is_file():
+        return list(walk(source, "the source table"))
+    if not is_table_source(source):
+        return []
     found = locate(source)
     return [(f"source/{path.name}", str(path)) for path in (found.train, found.test, found.sample) if path]

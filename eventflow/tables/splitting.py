@@ -5,8 +5,8 @@ import pandas as pd
 from blake3 import blake3
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import mean_score
-from eventflow.tables.problem import Labels
 from eventflow.tables.submission import Array
 
 TRAIN = 0
@@ -41,13 +41,22 @@ def split(labels: Labels, groups: Array | None, times: Array | None, random: np.
             "Too few groups begin later than the others, so no later groups can be kept back. To predict "
             "later rows of known groups, give --time-column alone; to predict new groups, --group alone."
         )
-    for column in truth.T if labels.classes else ():
-        for label in np.setdiff1d(column, column[parts == TRAIN]):
-            row = np.flatnonzero(column == label)[0]
-            parts[row if groups is None else groups == groups[row]] = TRAIN
+    if labels.classes:
+        _train_on_every_class(parts, truth, groups)
     for part in (SEARCH, HOLDOUT):
         _check_part(labels, truth[parts == part], in_blocks=groups is not None or times is not None)
     return parts
+
+
+def _train_on_every_class(parts: Array, truth: Array, groups: Array | None) -> None:
+    """For each class that training lacks, move one of its rows there, with that row's group."""
+    for column in truth.T:
+        for label in np.setdiff1d(column, column[parts == TRAIN]):
+            row = np.flatnonzero(column == label)[0]
+            if groups is None:
+                parts[row] = TRAIN
+            else:
+                parts[groups == groups[row]] = TRAIN
 
 
 def _stratified(labels: Labels, truth: Array, random: np.random.Generator) -> Array:
@@ -67,7 +76,7 @@ def _stratified(labels: Labels, truth: Array, random: np.random.Generator) -> Ar
 
 
 def _in_blocks(groups: Array | None, times: Array | None, random: np.random.Generator) -> Array:
-    """Keep groups, or else moments, whole. With times, those that begin last are kept back."""
+    """Never split a group, or without groups a timestamp. With times, those that begin last are kept back."""
     blocks = np.asarray(times if groups is None else groups)
     sizes = np.bincount(blocks)
     order = random.permutation(len(sizes))
@@ -87,7 +96,7 @@ def _in_blocks(groups: Array | None, times: Array | None, random: np.random.Gene
 
 
 def _check_part(labels: Labels, truth: Array, in_blocks: bool) -> None:
-    remedy = "Add rows" + (", or name a finer --group or --time-column" if in_blocks else "")
+    remedy = "Add rows, or name a finer --group or --time-column" if in_blocks else "Add rows"
     if len(truth) < MIN_PART_ROWS:
         raise EventflowError(
             f"Too few rows can be kept back with every class and group in training. {remedy}."

@@ -68,7 +68,7 @@ class Form:
 
 
 def decide(probabilities: Array, metric: str) -> Array:
-    """Each row's class. Kappa charges by squared distance, so it takes the class nearest to the mean."""
+    """Each row's class. Kappa penalizes squared distance, so it takes the class nearest to the mean."""
     if metric == "qwk":
         return np.asarray(np.rint(probabilities @ np.arange(probabilities.shape[1])), dtype=int)
     return np.asarray(probabilities.argmax(axis=1))
@@ -94,20 +94,31 @@ def read_predictions(path: Path, form: Form) -> Array:
         raise InvalidSubmission(f"the submission is no readable UTF-8 CSV file: {reason}") from error
     if form.kind == "label":
         return cells
-    low, high = (-1e-6, 1 + 1e-6) if form.classes else (-LARGEST_NUMBER, LARGEST_NUMBER)
-    for row, column in np.argwhere(~((cells >= low) & (cells <= high)))[:1]:
-        wanted = "a probability from 0 to 1" if form.classes else "a finite number"
-        place = f"row {form.id}={row + 1}, column {form.columns[column]!r}"
-        raise InvalidSubmission(f"{place}: {cells[row, column]} is not {wanted}")
+    _check_range(cells, form)
     if not form.classes:
         return cells.clip(min=0) if form.metric == "rmsle" else cells
     blocks = np.split(cells.clip(0, 1), np.cumsum([len(names) for names in form.outputs.values()])[:-1], 1)
     blocks = [np.hstack([1 - block, block]) if block.shape[1] == 1 else block for block in blocks]
     for names, block in zip(form.outputs.values(), blocks, strict=True):
-        for row in np.flatnonzero(abs(block.sum(axis=1) - 1) > SUM_TOLERANCE)[:1]:
+        wrong = np.flatnonzero(abs(block.sum(axis=1) - 1) > SUM_TOLERANCE)
+        if len(wrong):
+            row = wrong[0]
             place = f"row {form.id}={row + 1}, columns {names[0]!r} to {names[-1]!r}"
             raise InvalidSubmission(f"{place}: the probabilities sum to {block[row].sum():.4g}, not to 1")
     return np.hstack([block / block.sum(axis=1, keepdims=True) for block in blocks])
+
+
+def _check_range(cells: Array, form: Form) -> None:
+    if form.classes:
+        allowed = (cells >= -1e-6) & (cells <= 1 + 1e-6)
+        wanted = "a probability from 0 to 1"
+    else:
+        allowed = abs(cells) <= LARGEST_NUMBER
+        wanted = "a finite number"
+    if not allowed.all():
+        row, column = np.argwhere(~allowed)[0]
+        place = f"row {form.id}={row + 1}, column {form.columns[column]!r}"
+        raise InvalidSubmission(f"{place}: {cells[row, column]} is not {wanted}")
 
 
 def _read_cells(rows: Iterator[list[str]], form: Form) -> Array:
@@ -235,4 +246,4 @@ def rebuild(result: Path, data: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    rebuild(Path(__file__).resolve().parent, Path(sys.argv[1]) if sys.argv[1:] else None)
+    rebuild(Path(__file__).resolve().parent, Path(sys.argv[1]) if len(sys.argv) > 1 else None)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 WIDTHS = {"number": 1, "category": 6, "date": 8, "text": 47}  # Matrix columns made from one feature.
+PICTURE_WIDTH = 43  # Matrix columns made from a row's picture.
 START_S = 1.2  # Starting Python and importing the libraries.
 
 # Each idea's family and summary.
@@ -39,13 +40,16 @@ class Shape:
         self.classes = max(map(len, columns["classes"].values()), default=0)
         self.texts = kinds.count("text")
         self.pictures = [pattern for pattern in columns["assets"] if pattern.lower().endswith(PICTURES)]
-        self.width = max(1, sum(WIDTHS[kind] for kind in kinds) + 43 * bool(self.pictures))
+        picture_width = PICTURE_WIDTH if self.pictures else 0
+        self.width = max(1, sum(WIDTHS[kind] for kind in kinds) + picture_width)
         self.mostly_text = self.texts > 0 and len(kinds) <= 3 * self.texts
         # On a small table a trial is mostly overhead, and extra trials mostly fit noise.
         self.small = self.rows * self.width < 20_000
 
     def reading_s(self, rows: int) -> float:
-        row_s = 4e-7 * self.width + 5e-5 * self.texts + 2e-3 * bool(self.pictures)
+        row_s = 4e-7 * self.width + 5e-5 * self.texts
+        if self.pictures:
+            row_s += 2e-3
         return START_S + (rows + self.test_rows) * row_s
 
 
@@ -61,6 +65,10 @@ class Idea(NamedTuple):
     def family(self) -> str:
         return IDEAS[self.name][0]
 
+    @property
+    def theme(self) -> tuple[str, bool]:
+        return self.family, self.draft
+
 
 def catalogue(shape: Shape) -> list[Idea]:
     """The ideas that suit the table, the quickest route to a good result first."""
@@ -74,12 +82,11 @@ def catalogue(shape: Shape) -> list[Idea]:
 
 def linear_ideas(shape: Shape) -> list[Idea]:
     cells = shape.rows * shape.width
-    fit_s = (
-        cells * (2e-7 * (4 + shape.classes**0.7) if shape.classes else 1e-7) + 8e-5 * shape.rows * shape.texts
-    )
+    cell_s = 2e-7 * (4 + shape.classes**0.7) if shape.classes else 1e-7
+    fit_s = cells * cell_s + 8e-5 * shape.rows * shape.texts
     ideas = [
         Idea("linear", "linear", "", fit_s),
-        Idea("splines", "linear", "curves=True", 8 * fit_s, 0, False),
+        Idea("splines", "linear", "curves=True", 8 * fit_s, draft=False),
     ]
     if shape.classes > 2 and shape.width < 2000:
         fit_s = 2e-7 * cells + shape.classes * (2e-3 + 5e-8 * shape.width**2)
@@ -91,8 +98,14 @@ def boosting_ideas(shape: Shape) -> list[Idea]:
     outputs = shape.classes if shape.classes > 2 else 1
     if shape.rows < 20 * outputs:  # Each class gets trees of its own, grown from its few rows.
         return []
+    if shape.rows < 3000:
+        leaves = 8
+    elif shape.rows < 20_000:
+        leaves = 31
+    else:
+        leaves = 63
     # Large tables use every round allowed, so there the limit sets the cost.
-    leaves, most = (8, 1000) if shape.rows < 3000 else (31, 1000) if shape.rows < 20_000 else (63, 300)
+    most = 1000 if shape.rows < 20_000 else 300
     rows = shape.rows + shape.test_rows
     fit_s = outputs * (0.05 + rows * (shape.width + 20) * 2e-7 * leaves**0.5)
     tuned = f"rate=0.04, leaves=({leaves // 2}, {leaves * 2}), most={most * 4}, feature_fraction=0.4"
@@ -121,17 +134,24 @@ def kernel_ideas(shape: Shape) -> list[Idea]:
 def other_ideas(shape: Shape) -> list[Idea]:
     fit_s = 0.1 + 4e-5 * shape.rows * shape.width**0.5 * (1 + shape.classes / 100)
     examples = min(60 * shape.rows, max(300_000, 8 * shape.rows))
-    return [
+    ideas = [
         Idea("extra-trees", "forest", "", fit_s),
         Idea("random-forest", "forest", "extra=False", 1.5 * fit_s, draft=False),
-        *([] if shape.small else [Idea("network", "network", "", 3e-8 * examples * (200 + shape.width))]),
     ]
+    if not shape.small:
+        ideas.append(Idea("network", "network", "", 3e-8 * examples * (200 + shape.width)))
+    return ideas
 
 
 def text_ideas(shape: Shape) -> list[Idea]:
     texts = shape.rows * shape.texts
+    if not texts:
+        return []
+    models = [("margin", 1.2e-5)]
+    if shape.classes:
+        models.append(("bayes", 2e-6))
     ideas = []
-    for model, row_s in (("margin", 1.2e-5), ("bayes", 2e-6))[: 2 if shape.classes else 1] if texts else ():
+    for model, row_s in models:
         for unit, analyzer, longest, size in (("words", "word", 2, 1), ("letters", "char", 5, 7)):
             arguments = f'analyzer="{analyzer}", longest={longest}'
             fit_s = row_s * size * texts * max(1, shape.classes - 1)

@@ -7,7 +7,7 @@ Nothing is remembered between turns. A trial's name holds its idea and its effor
 import json
 import re
 from importlib.resources import files
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from eventflow.core.actions import Action, Bash, ChooseAnchor, Finish, Submit, WriteFile
 from eventflow.core.trials import Trial
@@ -57,7 +57,9 @@ class Plan(NamedTuple):
     @property
     def theme(self) -> tuple[str, bool]:
         """The family, and whether this is a draft of it. Plans with the same theme share a branch."""
-        return ("stack", False) if self.name == "stack" else (self.members[0].family, self.members[0].draft)
+        if self.name == "stack":
+            return "stack", False
+        return self.members[0].theme
 
 
 class Planner:
@@ -66,10 +68,10 @@ class Planner:
         self.shape = Shape(columns)
         self.ideas = catalogue(self.shape)
         self.threads = max(1, situation.cpus) if self.shape.rows * self.shape.width > 300_000 else 1
-        self.past = [(trial, plan) for trial in situation.trials if (plan := self.recall(trial.idea))]
+        self.past = [(trial, plan) for trial in situation.trials if (plan := self.parse_plan(trial.idea))]
         sign = 1 if situation.direction == "minimize" else -1
         scored = (pair for pair in self.past if pair[0].score is not None)
-        self.ranked = sorted(scored, key=lambda pair: sign * (pair[0].score or 0))
+        self.ranked = sorted(scored, key=lambda pair: sign * cast(float, pair[0].score))
         self.theme = next(
             (plan.theme for trial, plan in self.past[::-1] if trial.branch == situation.branch), None
         )
@@ -80,7 +82,8 @@ class Planner:
         total_s = self.left_s + sum(trial.elapsed_ms for trial in situation.trials) / 1000
         self.allowance_s = min(0.7 * self.left_s, max(share * total_s, 6))
 
-    def recall(self, name: str) -> Plan | None:
+    def parse_plan(self, name: str) -> Plan | None:
+        """The plan behind a trial's name, or None if the trial is not the baseline's."""
         if not (match := re.fullmatch(r"([\w-]+), (\d+) folds?(?:, (\d+) rows)?", name)):
             return None
         members = self.ideas[:1] if match[1] == "glance" else [i for i in self.ideas if i.name == match[1]]
@@ -88,7 +91,9 @@ class Planner:
         return plan if members or plan.name == "stack" else None
 
     def is_spent(self, name: str) -> bool:
-        return [trial.status for trial, plan in self.past if plan.name == name] not in ([], ["interrupted"])
+        """Whether an idea has been tried. One that was interrupted gets a second try."""
+        statuses = [trial.status for trial, plan in self.past if plan.name == name]
+        return statuses not in ([], ["interrupted"])
 
     def nominal_s(self, plan: Plan) -> float:
         share = plan.rows / self.shape.rows * self.shape.targets
@@ -97,22 +102,35 @@ class Planner:
 
     def expected_s(self, plan: Plan) -> float:
         """The nominal time, corrected by how long earlier trials took: those of the same families, if any."""
-        timed = [pair for pair in self.past if pair[0].status in ("scored", "timed_out") and pair[1].members]
+        timed = [
+            (trial, past)
+            for trial, past in self.past
+            if trial.status in ("scored", "timed_out") and past.members
+        ]
+        if not timed:
+            return self.nominal_s(plan)
         families = {idea.family for idea in plan.members}
-        timed = [pair for pair in timed if pair[1].theme[0] in families] or timed
-        # A trial that was cut off would have taken longer still.
-        taken_s = sum(trial.elapsed_ms / 1000 * (1 + (trial.status == "timed_out")) for trial, _ in timed)
-        slowness = taken_s / sum(self.nominal_s(past) for _, past in timed) if timed else 1
+        if related := [(trial, past) for trial, past in timed if past.theme[0] in families]:
+            timed = related
+        # A trial that was cut off would have taken longer still, so its time counts double.
+        taken_s = sum(
+            trial.elapsed_ms / 1000 * (2 if trial.status == "timed_out" else 1) for trial, _ in timed
+        )
+        slowness = taken_s / sum(self.nominal_s(past) for _, past in timed)
         return self.nominal_s(plan) * max(0.3, slowness)
 
     def efforts(self, name: str, idea: Idea) -> list[Plan]:
         """Ways to try an idea, the most thorough first."""
         rows = self.shape.rows
-        counts = (5, 3, 1) if rows < 20_000 else (3, 1) if rows < 100_000 else (1,)
+        counts = [1]
+        if rows < 20_000:
+            counts = [5, 3, 1]
+        elif rows < 100_000:
+            counts = [3, 1]
         samples = [rows >> halvings for halvings in range(1, (rows // 1000).bit_length())]
-        return [Plan(name, (idea,), folds, rows) for folds in counts] + [
-            Plan(name, (idea,), 1, n) for n in samples
-        ]
+        on_all_rows = [Plan(name, (idea,), folds, rows) for folds in counts]
+        on_samples = [Plan(name, (idea,), 1, sample) for sample in samples]
+        return on_all_rows + on_samples
 
     def stack(self, folds: int) -> Plan | None:
         """The best model, and as many of the next best as there is time to run again."""
@@ -120,15 +138,16 @@ class Planner:
         if not plans or self.is_spent("stack"):
             return None
         stack = plans[0]._replace(name="stack", members=(), folds=min(folds, plans[0].folds))
+        most = 4 if self.shape.small else 8
         for plan in plans:
             larger = stack._replace(members=stack.members + plan.members)
             repeats = self.shape.small and any(each.model == plan.members[0].model for each in stack.members)
-            fits = (
-                len(larger.members) <= (4 if self.shape.small else 8)
-                and self.expected_s(larger) <= self.allowance_s
-            )
-            stack = larger if fits and not repeats else stack
-        return stack if stack.members[1:] and stack.members[0] in plans[0].members else None
+            fits = len(larger.members) <= most and self.expected_s(larger) <= self.allowance_s
+            if fits and not repeats:
+                stack = larger
+        if len(stack.members) > 1 and stack.members[0] in plans[0].members:
+            return stack
+        return None
 
     def queue(self) -> list[Idea]:
         """Untried drafts, then the untried improvements of the leading families."""
@@ -136,10 +155,10 @@ class Planner:
         ideas = [idea for idea in self.ideas if idea.draft]
         for family in leaders[: 2 if self.shape.small else 3]:
             variants = [idea for idea in self.ideas if idea.family == family and not idea.draft]
-            ideas += variants[: 1 if self.shape.small else None]
+            ideas += variants[:1] if self.shape.small else variants
         # A worker keeps to its own branch's theme, and leaves other workers theirs, so branches stay few.
         taken = {plan.theme for trial, plan in self.past if trial.status == "running"}
-        ideas.sort(key=lambda idea: ((theme := (idea.family, idea.draft)) != self.theme, theme in taken))
+        ideas.sort(key=lambda idea: (idea.theme != self.theme, idea.theme in taken))
         return [idea for idea in ideas if not self.is_spent(idea.name)]
 
     def next_plan(self) -> Plan | None:
@@ -149,18 +168,17 @@ class Planner:
             glances = self.efforts("glance", self.ideas[0])
             quick = [plan for plan in glances if self.expected_s(plan) <= min(4, self.allowance_s)]
             if glances[0] not in quick and len(self.ideas) > 1:
-                return [*quick, glances[-1]][0]
+                return quick[0] if quick else glances[-1]
         # More members are worth more than more folds.
         stack = max(self.stack(5), self.stack(3), key=lambda plan: len(plan.members) if plan else 0)
         reserve_s = 1.5 * self.expected_s(stack) if stack and len(stack.members) > 2 else 0
+        limit_s = min(self.allowance_s, self.left_s - reserve_s)
         # A model of a much smaller sample than the best one's has no chance.
         least_rows = self.ranked[0][1].rows / 4 if self.ranked else 0
         for idea in self.queue():
             efforts = self.efforts(idea.name, idea)
             for plan in efforts:
-                if plan.rows >= least_rows and self.expected_s(plan) <= min(
-                    self.allowance_s, self.left_s - reserve_s
-                ):
+                if plan.rows >= least_rows and self.expected_s(plan) <= limit_s:
                     return plan
             if not self.ranked:
                 return efforts[-1]
@@ -169,29 +187,39 @@ class Planner:
 
     def summary(self, plan: Plan) -> str:
         names = [idea.name for idea in plan.members]
-        text = f"Stack {', '.join(names)} on out-of-fold predictions" if names[1:] else IDEAS[names[0]][1]
+        text = (
+            f"Stack {', '.join(names)} on out-of-fold predictions" if len(names) > 1 else IDEAS[names[0]][1]
+        )
         if plan.rows < self.shape.rows:
             return f"{text}, on {plan.rows:,} rows to save time"
         return f"{text}, validated briefly for a quick first result" if plan.name == "glance" else text
 
     def anchor(self, plan: Plan | None) -> ChooseAnchor:
-        family, draft = plan.theme if plan else ("", False)
-        stages = (
-            trial.stage for trial, past in self.ranked if past.theme[0] == family and trial.stage is not None
-        )
-        anchor = next((f"stage:{stage}" for stage in stages), "best" if self.ranked else "current")
-        bottleneck = f"The {family} family is {'still to be drafted' if draft else 'strong but untuned'}."
-        if family in ("stack", ""):
-            bottleneck = "Each model makes errors of its own." if family else "No untried idea fits the time."
-        return ChooseAnchor(
-            anchor="start" if draft else anchor,
-            action="redirect" if draft else "continue",
-            bottleneck=bottleneck,
-            plan=f"{self.summary(plan)}." if plan else "Keep the best result.",
-        )
+        """A draft starts afresh. Anything else goes on from its family's best stage, or else the run's."""
+        anchor = "best" if self.ranked else "current"
+        if plan is None:
+            bottleneck = "No untried idea fits the time."
+            return ChooseAnchor(
+                anchor=anchor, action="continue", bottleneck=bottleneck, plan="Keep the best result."
+            )
+        family, draft = plan.theme
+        summary = f"{self.summary(plan)}."
+        if draft:
+            bottleneck = f"The {family} family is still to be drafted."
+            return ChooseAnchor(anchor="start", action="redirect", bottleneck=bottleneck, plan=summary)
+        for trial, past in self.ranked:
+            if past.theme[0] == family and trial.stage is not None:
+                anchor = f"stage:{trial.stage}"
+                break
+        if family == "stack":
+            bottleneck = "Each model makes errors of its own."
+        else:
+            bottleneck = f"The {family} family is strong but untuned."
+        return ChooseAnchor(anchor=anchor, action="continue", bottleneck=bottleneck, plan=summary)
 
     def attempt(self, plan: Plan) -> Proposal:
-        name = f"{plan.name}, {plan.folds} fold{'s' * (plan.folds > 1)}"
+        unit = "folds" if plan.folds > 1 else "fold"
+        name = f"{plan.name}, {plan.folds} {unit}"
         options = f"folds={plan.folds}, threads={self.threads}, seed={self.situation.seed % 2**31}"
         if plan.rows < self.shape.rows:
             name = f"{name}, {plan.rows} rows"
@@ -203,9 +231,10 @@ class Planner:
         if any(trial.branch == self.situation.branch for trial, _ in self.ranked):
             library = []  # An earlier trial of this branch ran with these files.
         models = ""
-        for idea in (idea for idea in plan.members if idea.model):
-            arguments = ", ".join(filter(None, ["problem", idea.arguments]))
-            models += f'    "{idea.name}": lambda problem: models.{idea.model}({arguments}),\n'
+        for idea in plan.members:
+            if idea.model:
+                arguments = f"problem, {idea.arguments}" if idea.arguments else "problem"
+                models += f'    "{idea.name}": lambda problem: models.{idea.model}({arguments}),\n'
         source = files("eventflow.tables.baseline") / "solution"
         texts = {f"solution/{file}": (source / file).read_text("utf-8") for file in library}
         texts["train.py"] = SCRIPT.format(summary=self.summary(plan), models=models, options=options)

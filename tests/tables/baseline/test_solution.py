@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 from eventflow.tables.baseline.ideas import Shape, catalogue
 from eventflow.tables.baseline.planner import Situation, propose
 from eventflow.tables.baseline.solution import models
-from eventflow.tables.baseline.solution.problem import Problem
+from eventflow.tables.baseline.solution.problem import TargetProblem
 from eventflow.tables.baseline.solution.run import run
-from eventflow.tables.baseline.solution.table import Table
+from eventflow.tables.baseline.solution.table import FeatureTable
 
 FEATURES = {"size": "number", "empty": "number", "shop": "category", "day": "date", "note": "text"}
 # Every idea, with the arguments that the researcher would write.
@@ -125,11 +125,11 @@ def test_a_logarithmic_metric_is_learnt_in_logarithms():
 def test_folds_keep_groups_apart_and_never_learn_from_the_future(count):
     frame = sales().eval("y = level")
     write_data(frame, group="shop")
-    folds = Problem(Table(None, (), 0), "y", count, 1, 0).folds
+    folds = TargetProblem(FeatureTable(None, (), 0), "y", count, 1, 0).folds
     assert len(folds) == count
     assert all(set(frame["shop"][fit]).isdisjoint(frame["shop"][held].dropna()) for fit, held in folds)
     write_data(frame, time="day")
-    folds = Problem(Table(None, (), 0), "y", count, 1, 0).folds
+    folds = TargetProblem(FeatureTable(None, (), 0), "y", count, 1, 0).folds
     assert len(folds) == count
     assert all(frame["day"][fit].max() < frame["day"][held].min() for fit, held in folds)
 

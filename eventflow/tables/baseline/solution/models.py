@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from .problem import Candidate, Problem
+from .problem import ModelCandidate, TargetProblem
 from .table import Matrix
 
-Candidates = Iterator[Candidate]
+Candidates = Iterator[ModelCandidate]
 
 
-def validate(problem: Problem, matrix: Matrix, setting: str, model: Any) -> Candidate:
+def validate(problem: TargetProblem, matrix: Matrix, setting: str, model: Any) -> ModelCandidate:
     """Cross-validate a scikit-learn estimator. A regressor learns classes as columns of zeros and ones."""
     from sklearn.base import clone, is_classifier
 
@@ -31,14 +31,14 @@ def validate(problem: Problem, matrix: Matrix, setting: str, model: Any) -> Cand
         return np.log(fitted.predict_proba(rows) + 1e-3 / problem.classes)
 
     held = np.vstack([score(fit, known[rows]) for fit, rows in problem.folds])
-    return Candidate(setting, held, lambda: score(slice(None), test))
+    return ModelCandidate(setting, held, lambda: score(slice(None), test))
 
 
 def per_class(scores: Matrix) -> Matrix:
     return np.column_stack([-scores, scores]) / 2 if scores.ndim == 1 else scores
 
 
-def linear(problem: Problem, curves: bool = False) -> Candidates:
+def linear(problem: TargetProblem, curves: bool = False) -> Candidates:
     from sklearn.linear_model import LogisticRegression, Ridge
     from sklearn.preprocessing import SplineTransformer
 
@@ -52,7 +52,8 @@ def linear(problem: Problem, curves: bool = False) -> Candidates:
     matrix = sparse.hstack([matrix, table.indicators(20_000)], format="csr")
     if table.named("text"):
         matrix = sparse.hstack([matrix, 4 * table.grams("word", 1)], format="csr")
-    matrix = matrix.toarray() if matrix.nnz > 0.1 * np.prod(matrix.shape) else matrix
+    if matrix.nnz > 0.1 * np.prod(matrix.shape):
+        matrix = matrix.toarray()
     for penalty in (0.1, 1, 10, 100):
         model = (
             LogisticRegression(C=1 / penalty, max_iter=150)
@@ -62,7 +63,7 @@ def linear(problem: Problem, curves: bool = False) -> Candidates:
         yield validate(problem, matrix, f"penalty {penalty}", model)
 
 
-def discriminant(problem: Problem) -> Candidates:
+def discriminant(problem: TargetProblem) -> Candidates:
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
     for unskew in (False, True):
@@ -76,12 +77,14 @@ def discriminant(problem: Problem) -> Candidates:
             yield validate(problem, matrix, f"shrinkage {shrinkage}, unskew {unskew}", model)
 
 
-def forest(problem: Problem, extra: bool = True) -> Candidates:
+def forest(problem: TargetProblem, extra: bool = True) -> Candidates:
     from sklearn import ensemble
 
     name = ("ExtraTrees" if extra else "RandomForest") + ("Classifier" if problem.classes else "Regressor")
     matrix = problem.table.dense()
-    share = "sqrt" if problem.classes and matrix.shape[1] > 30 else 0.7 if extra else 0.33
+    share: float | str = 0.7 if extra else 0.33
+    if problem.classes and matrix.shape[1] > 30:
+        share = "sqrt"
     for leaf in (1 + len(problem.y) // 50_000, 5 + len(problem.y) // 10_000):
         options = {"min_samples_leaf": leaf, "max_features": share, "random_state": problem.seed}
         model = getattr(ensemble, name)(80, n_jobs=problem.threads, **options)
@@ -89,7 +92,7 @@ def forest(problem: Problem, extra: bool = True) -> Candidates:
 
 
 def boosting(
-    problem: Problem, rate: float, leaves: tuple[int, ...], most: int, **settings: Any
+    problem: TargetProblem, rate: float, leaves: tuple[int, ...], most: int, **settings: Any
 ) -> Candidates:
     """Boosting that stops early, or after `most` rounds. Other settings go to LightGBM."""
     import lightgbm
@@ -99,9 +102,10 @@ def boosting(
     # Splits on sets of levels overfit when there are only a few levels to choose from.
     categories = [index for index, code in enumerate(table.codes.T) if code[: table.size].max() > 3]
     rows = partial(lightgbm.Dataset, known, problem.y, categorical_feature=categories)
-    objective = {0: "huber" if problem.metric == "mae" else "l2", 2: "binary"}.get(
-        problem.classes, "multiclass"
-    )
+    if problem.classes == 0:
+        objective = "huber" if problem.metric == "mae" else "l2"
+    else:
+        objective = "binary" if problem.classes == 2 else "multiclass"
     common = {
         "objective": objective,
         "alpha": 0.2,  # Where Huber's loss turns absolute, in standard deviations of the target.
@@ -137,13 +141,13 @@ def boosting(
         rounds = folds.best_iteration if folds.best_iteration > 0 else most
         pairs = zip(folds.boosters, problem.folds, strict=True)
         held = np.vstack([score(booster, known[part], rounds) for booster, (_, part) in pairs])
-        # All rows bear a few more rounds than the folds did.
-        yield Candidate(
+        # The final fit has more rows than a fold, so it gets a few more rounds.
+        yield ModelCandidate(
             f"{rounds} rounds of up to {count} leaves", held, partial(refit, options, int(rounds * 1.1))
         )
 
 
-def process(problem: Problem, unskew: bool = False) -> Candidates:
+def process(problem: TargetProblem, unskew: bool = False) -> Candidates:
     """A Gaussian process whose Matérn kernel learns how much each column matters."""
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
     from sklearn.metrics import euclidean_distances
@@ -158,7 +162,7 @@ def process(problem: Problem, unskew: bool = False) -> Candidates:
     y = (y - y.mean(axis=0)) / (y.std() or 1)
     start = np.log([1, 0.1, *[0.5 / np.sqrt(x.shape[1])] * x.shape[1]])
 
-    def surprise(logs: Matrix) -> tuple[float, Matrix]:
+    def negative_log_likelihood(logs: Matrix) -> tuple[float, Matrix]:
         """The negative log marginal likelihood, with a weak prior, and its gradient."""
         signal = np.exp(logs[0])
         noise = np.exp(logs[1])
@@ -173,19 +177,21 @@ def process(problem: Problem, unskew: bool = False) -> Candidates:
         pull = inverse - alpha @ alpha.T / y.shape[1]
         weighted = pull * decay
         scales = -3 * (weighted.sum(axis=1) @ z**2 - (z * (weighted @ z)).sum(axis=0))
-        slope = np.concatenate([[(pull * kernel).sum() / 2, noise * pull.trace() / 2], scales])
+        gradient = np.concatenate([[(pull * kernel).sum() / 2, noise * pull.trace() / 2], scales])
         value = (y * alpha).sum() / y.shape[1] / 2 + np.log(factor.diagonal()).sum()
-        return value + ((logs - start) ** 2).sum() / 4, slope + (logs - start) / 2
+        return value + ((logs - start) ** 2).sum() / 4, gradient + (logs - start) / 2
 
     bounds = [(-7, 5)] * len(start)
-    best = np.exp(optimize.minimize(surprise, start, jac=True, bounds=bounds, options={"maxfun": 20}).x)
+    best = np.exp(
+        optimize.minimize(negative_log_likelihood, start, jac=True, bounds=bounds, options={"maxfun": 20}).x
+    )
     model = GaussianProcessRegressor(
         kernels.Matern(nu=1.5), alpha=best[1] / best[0], optimizer=None, normalize_y=True
     )
     yield validate(problem, matrix * best[2:], f"noise {best[1]:.2g}", model)
 
 
-def radial(problem: Problem) -> Candidates:
+def radial(problem: TargetProblem) -> Candidates:
     from sklearn.kernel_ridge import KernelRidge
     from sklearn.svm import SVR
 
@@ -201,7 +207,7 @@ def radial(problem: Problem) -> Candidates:
             yield validate(problem, matrix, f"gamma {gamma:.2g}, cost {cost}", model)
 
 
-def neighbours(problem: Problem) -> Candidates:
+def neighbours(problem: TargetProblem) -> Candidates:
     from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
     kind = KNeighborsClassifier if problem.classes else KNeighborsRegressor
@@ -211,7 +217,7 @@ def neighbours(problem: Problem) -> Candidates:
         yield validate(problem, matrix, f"{count} neighbours", kind(min(count, most), weights="distance"))
 
 
-def network(problem: Problem) -> Candidates:
+def network(problem: TargetProblem) -> Candidates:
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
     epochs = int(np.clip(300_000 // len(problem.y), 8, 60))
@@ -226,7 +232,7 @@ def network(problem: Problem) -> Candidates:
     yield validate(problem, problem.table.dense(unskew=True), f"{epochs} epochs", model)
 
 
-def bayes(problem: Problem, analyzer: str, longest: int) -> Candidates:
+def bayes(problem: TargetProblem, analyzer: str, longest: int) -> Candidates:
     from sklearn.naive_bayes import MultinomialNB
 
     matrix = problem.table.grams(analyzer, longest, lowercase=analyzer == "word")
@@ -234,7 +240,7 @@ def bayes(problem: Problem, analyzer: str, longest: int) -> Candidates:
         yield validate(problem, matrix, f"smoothing {alpha}", MultinomialNB(alpha=alpha))
 
 
-def margin(problem: Problem, analyzer: str, longest: int) -> Candidates:
+def margin(problem: TargetProblem, analyzer: str, longest: int) -> Candidates:
     from sklearn.linear_model import Ridge
     from sklearn.svm import LinearSVC
 

@@ -9,19 +9,19 @@ import pandas as pd
 from scipy.optimize import minimize, nnls
 from scipy.special import log_softmax
 
-from .table import Matrix, Table
+from .table import FeatureTable, Matrix
 
 
-class Candidate(NamedTuple):
+class ModelCandidate(NamedTuple):
     """A model with one setting. Its scores have one column per class, or a single one for regression."""
 
     setting: str
-    held: Matrix  # Out-of-fold scores, in the order of `Problem.held`.
+    held: Matrix  # Out-of-fold scores, in the order of `TargetProblem.held`.
     predict: Callable[[], Matrix]  # Fits on all labelled rows and scores the test rows.
 
 
-class Problem:
-    def __init__(self, table: Table, target: str, folds: int, threads: int, seed: int) -> None:
+class TargetProblem:
+    def __init__(self, table: FeatureTable, target: str, folds: int, threads: int, seed: int) -> None:
         self.table = table
         self.threads = threads
         self.seed = seed
@@ -40,7 +40,8 @@ class Problem:
             self.logged = self.metric == "rmsle" or skewed
             if not self.logged and values.min() > 0 and values.skew() > 0.75:
                 self.amounts = values.to_numpy()
-            values = np.log1p(values.clip(lower=0)) if self.logged else values
+            if self.logged:
+                values = np.log1p(values.clip(lower=0))
             self.mean = values.mean()
             self.spread = values.std(ddof=0) or 1.0
             self.y = ((values - self.mean) / self.spread).to_numpy()
@@ -79,7 +80,9 @@ class Problem:
     def split(self, matrix: Matrix) -> tuple[Matrix, Matrix]:
         return matrix[self.rows], matrix[self.table.size :]
 
-    def in_logs(self, model: Callable[["Problem"], Iterable[Candidate]]) -> Iterator[Candidate]:
+    def in_logs(
+        self, model: Callable[["TargetProblem"], Iterable[ModelCandidate]]
+    ) -> Iterator[ModelCandidate]:
         """A model's candidates when it learns the target's logarithm. Their scores are in the usual units."""
         values = self.amounts
         view = copy(self)
@@ -87,7 +90,7 @@ class Problem:
         view.y = (logs - logs.mean()) / logs.std()
         view.amounts = None
 
-        def restored(candidate: Candidate) -> Candidate:
+        def restored(candidate: ModelCandidate) -> ModelCandidate:
             def unlogged(scores: Matrix) -> Matrix:
                 return np.exp(np.minimum(scores * logs.std() + logs.mean(), logs.max()))
 
@@ -97,7 +100,7 @@ class Problem:
             def back(scores: Matrix) -> Matrix:
                 return (scale * unlogged(scores) - self.mean) / self.spread
 
-            return Candidate(
+            return ModelCandidate(
                 f"{candidate.setting}, in logs", back(candidate.held), lambda: back(candidate.predict())
             )
 
@@ -117,7 +120,7 @@ class Problem:
             errors = np.hstack(held) @ weights - y
             loss = np.abs(errors).mean() if self.metric == "mae" else np.sqrt(np.mean(errors**2))
             return loss * self.spread, lambda scores: np.hstack(scores) @ weights
-        views = evidence(held)
+        views = stacking_inputs(held)
         # Soft labels keep the weights finite when no validation row is wrong.
         truth = np.eye(self.classes)[y] * (1 - 0.3 / len(y)) + 0.3 / len(y) / self.classes
         count = len(views)
@@ -130,13 +133,13 @@ class Problem:
             log = logs(weights, views)
             bias = weights[count:]
             error = (np.exp(log) - truth) / len(y)
-            slope = np.concatenate([np.tensordot(views, error, 2), error.sum(axis=0) + prior * bias])
-            return -(truth * log).sum() / len(y) + prior * bias @ bias / 2, slope
+            gradient = np.concatenate([np.tensordot(views, error, 2), error.sum(axis=0) + prior * bias])
+            return -(truth * log).sum() / len(y) + prior * bias @ bias / 2, gradient
 
         start = np.concatenate([np.full(count, 1 / count), np.zeros(self.classes)])
         bounds = [(1e-3, None)] * count + [(None, None)] * self.classes
         best = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 100})
-        return best.fun, lambda scores: np.exp(logs(best.x, evidence(scores)))
+        return best.fun, lambda scores: np.exp(logs(best.x, stacking_inputs(scores)))
 
     def restore(self, held: Matrix, test: Matrix) -> Matrix:
         """Pooled predictions in the submission's terms: the target's units, or a column for every class."""
@@ -144,12 +147,12 @@ class Problem:
             values = test * self.spread + self.mean
             return np.maximum(np.expm1(values) if self.logged else values, self.floor).reshape(-1, 1)
         full = np.full((len(test), len(self.names)), 0.5 / len(self.y))  # For classes that a sample missed.
-        tilted = test * self.tilt(held)
-        full[:, self.present] = tilted / tilted.sum(axis=1, keepdims=True) + 1e-9
+        weighted = test * self.class_weights(held)
+        full[:, self.present] = weighted / weighted.sum(axis=1, keepdims=True) + 1e-9
         return full / full.sum(axis=1, keepdims=True)
 
-    def tilt(self, held: Matrix) -> Any:
-        """Class weights. F1 rewards naming a rare class even where another is a little likelier."""
+    def class_weights(self, held: Matrix) -> Any:
+        """F1 rewards predicting a rare class even where another is a little likelier."""
         if self.metric != "f1" or not len(held):
             return 1.0
         from sklearn.metrics import f1_score
@@ -159,10 +162,12 @@ class Problem:
             return f1_score(self.y[self.held], named, average="binary" if self.classes == 2 else "macro")
 
         options = [np.bincount(self.y) ** -power for power in np.linspace(0, 1, 5)]
-        return max(options + [np.array([1, 1.5]), np.array([1, 2])] * (self.classes == 2), key=score)
+        if self.classes == 2:
+            options += [np.array([1, 1.5]), np.array([1, 2])]
+        return max(options, key=score)
 
 
-def evidence(scores: list[Matrix]) -> Matrix:
+def stacking_inputs(scores: list[Matrix]) -> Matrix:
     """Each model's log-probabilities, as they are and damped, as some models are wildly overconfident."""
     logs = [np.maximum(log_softmax(each.astype(float), axis=1), -200) for each in scores]
     return np.stack([*logs, *(-np.log1p(-log) for log in logs)])

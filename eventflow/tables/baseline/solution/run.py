@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from .problem import Candidate, Problem
-from .table import Matrix, Table
+from .problem import ModelCandidate, TargetProblem
+from .table import FeatureTable, Matrix
 
-Model = Callable[[Problem], Iterable[Candidate]]
+Model = Callable[[TargetProblem], Iterable[ModelCandidate]]
 
 
 def run(
@@ -26,7 +26,7 @@ def run(
     warnings.simplefilter("ignore")
     # On a small table, more BLAS threads gain nothing, and on a busy machine they lose a lot.
     threadpool_limits(threads)
-    table = Table(rows, pictures, seed)
+    table = FeatureTable(rows, pictures, seed)
     columns = table.columns
     kinds = ", ".join(f"{len(table.named(kind))} {kind}" for kind in ("number", "category", "text", "date"))
     print(f"{table.size} rows to learn from, {len(table.test)} to predict. Columns: {kinds}.")
@@ -36,13 +36,13 @@ def run(
         if columns["kind"] == "label":
             submission[outputs[0]] = look_up(table, target)
         else:
-            values = learn(Problem(table, target, folds, threads, seed), models, target)
+            values = learn(TargetProblem(table, target, folds, threads, seed), models, target)
             submission |= zip(outputs, values[:, -len(outputs) :].T, strict=True)
     # Ten digits hide the rounding that differs with the order in which threads finish.
     pd.DataFrame(submission).to_csv("submission.csv", index=False, float_format="%.10g")
 
 
-def learn(problem: Problem, models: dict[str, Model], target: str) -> Matrix:
+def learn(problem: TargetProblem, models: dict[str, Model], target: str) -> Matrix:
     if not problem.folds or np.ptp(problem.y) == 0:
         print(f"{target}: too little variety to validate a model, so this predicts the average.")
         average = np.bincount(problem.y) / len(problem.y) if problem.classes else 0.0
@@ -61,14 +61,16 @@ def learn(problem: Problem, models: dict[str, Model], target: str) -> Matrix:
     return problem.restore(rule(held), rule(test))
 
 
-def look_up(table: Table, target: str) -> Any:
+def look_up(table: FeatureTable, target: str) -> Any:
     """For free-text labels: the commonest label among rows that share the most telling feature's value."""
 
     def guess(known: Any, rows: Any, name: str) -> Any:
         pairs = known.value_counts([name, target]).reset_index().drop_duplicates(name)
         copies = (known[name] == known[target]).mean() > 0.3
         found = rows[name].map(pairs.set_index(name)[target]).astype(object)
-        return (found.fillna(rows[name]) if copies else found).fillna(known[target].mode()[0])
+        if copies:
+            found = found.fillna(rows[name])
+        return found.fillna(known[target].mode()[0])
 
     train = table.train.dropna(subset=target)
     held = train[::5]

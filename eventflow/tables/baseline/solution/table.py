@@ -14,7 +14,7 @@ Matrix = Any  # A numpy array or a scipy sparse matrix.
 MARKS = (r"\S+", "[A-Z]", r"\d", ",", "[.;:]", "[!?]")  # Counted in each text, for its style.
 
 
-class Table:
+class FeatureTable:
     def __init__(self, rows: int | None, pictures: Sequence[str], seed: int) -> None:
         self.columns = json.loads(Path("data/columns.json").read_text(encoding="utf-8"))
         kinds = self.columns["features"]
@@ -81,7 +81,7 @@ class Table:
         return sparse.hstack(blocks, format="csr")
 
     def scaled(self, unskew: bool = False) -> Matrix:
-        """The numbers with unit variance and tamed outliers, and a flag for each column with gaps."""
+        """The numbers with unit variance and clipped outliers, and a flag for each column with gaps."""
         frame = pd.DataFrame(self.numbers)
         gaps = frame.isna().loc[:, frame[: self.size].isna().any()]
         frame = frame.fillna(frame[: self.size].median()).fillna(0)
@@ -113,7 +113,7 @@ class Table:
 
     @cached_property
     def topics(self) -> Matrix:
-        """A few dense directions of the text, for models that cannot take a column for each word."""
+        """A few SVD components of the text, for models that cannot take a column for each word."""
         if not self.named("text") or (words := self.grams("word", 1)).shape[1] < 3:
             return np.zeros((len(self.rows), 0))
         from sklearn.decomposition import TruncatedSVD
