@@ -46,8 +46,10 @@ def _judge(draft: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1] if sys.argv[1:] else "draft")
-    if not sys.argv[1:]:
+    if len(sys.argv) > 1:
+        folder = Path(sys.argv[1])
+    else:
+        folder = Path("draft")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         with tempfile.TemporaryDirectory() as scratch:

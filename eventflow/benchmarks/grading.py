@@ -12,9 +12,10 @@ from eventflow.core.values import TableOptions
 from eventflow.tables import competitions
 from eventflow.tables.cleaning import Cleaner, respelled
 from eventflow.tables.forms import delivery
+from eventflow.tables.labels import metric_name
 from eventflow.tables.metrics import METRICS
-from eventflow.tables.problem import metric_name, read_problem
-from eventflow.tables.reading import Table, listing, read_table
+from eventflow.tables.problem import read_problem
+from eventflow.tables.reading import TextTable, listing, read_table
 from eventflow.tables.sources import Source, find_table, locate
 from eventflow.tables.submission import Array
 
@@ -40,9 +41,9 @@ def grade(source: Path, options: TableOptions, submission: Path, leaderboards: P
     entry = read_table(submission)
     if located.competition is None:
         return Grade(located.name, str(submission), *_own_score(located, options, entry))
-    metric = competitions.lite_metric(located) or metric_name(
-        options.metric or competitions.described_metric(located)
-    )
+    metric = competitions.lite_metric(located)
+    if metric is None:
+        metric = metric_name(options.metric or competitions.described_metric(located))
     score = round(_competition_score(located, located.competition, metric, entry), 5)
     graded = Grade(located.competition.name, str(submission), metric, score)
     if (scores := _leaderboard(located.competition, leaderboards)) is None:
@@ -55,7 +56,7 @@ def grade(source: Path, options: TableOptions, submission: Path, leaderboards: P
 
 
 def grade_entry(competition: Path, entry: Path, leaderboards: Path | None) -> Grade:
-    """A hand-made package's entry. Its description is no guide to the metric, or it would need no package."""
+    """Grade the entry of a competition that has its own package. Only MLE-bench Lite's metrics are known."""
     if competitions.lite_metric(locate(competition)):
         return grade(competition, TableOptions(), entry, leaderboards)
     return Grade(competition.name, str(entry))
@@ -94,11 +95,11 @@ def _leaderboard(competition: Path, leaderboards: Path | None) -> list[float] | 
     return scores
 
 
-def _reject(entry: Table, reason: str) -> NoReturn:
+def _reject(entry: TextTable, reason: str) -> NoReturn:
     raise EventflowError(f"{entry.path} is no valid submission: {reason}.")
 
 
-def _competition_score(source: Source, folder: Path, metric: str, entry: Table) -> float:
+def _competition_score(source: Source, folder: Path, metric: str, entry: TextTable) -> float:
     private = folder / "prepared" / "private"
     path = find_table(private, ANSWER_NAMES) if private.is_dir() else None
     if path is None or source.sample is None:
@@ -115,9 +116,8 @@ def _competition_score(source: Source, folder: Path, metric: str, entry: Table) 
         _reject(entry, f"its first column must be {sample.cells.columns[0]!r}")
     if folder.name not in BY_POSITION and key in answers.cells:
         # A key may repeat, so both sides are sorted rather than joined.
-        answers.cells, entry.cells = (
-            table.cells.sort_values(key, kind="stable") for table in (answers, entry)
-        )
+        answers.cells = answers.cells.sort_values(key, kind="stable")
+        entry.cells = entry.cells.sort_values(key, kind="stable")
         if not np.array_equal(answers.cells[key], entry.cells[key]):
             _reject(entry, f"its {key!r} values are not those of {sample.path.name}")
     if metric == "log_loss" and len(predicted) > 1:
@@ -131,7 +131,7 @@ def _competition_score(source: Source, folder: Path, metric: str, entry: Table) 
     return float(np.mean([_column_score(metric, answers.cells[name], entry, name) for name in predicted]))
 
 
-def _true_classes(answers: Table, classes: list[str]) -> Array:
+def _true_classes(answers: TextTable, classes: list[str]) -> Array:
     """Class indexes, from one-hot columns or from a column of labels."""
     if all(name in answers.cells for name in classes):
         return np.asarray(answers.cells[classes].astype(float).to_numpy().argmax(axis=1))
@@ -141,7 +141,7 @@ def _true_classes(answers: Table, classes: list[str]) -> Array:
     raise EventflowError(f"{answers.path} names no classes. Grade this competition with `mlebench grade`.")
 
 
-def _own_score(source: Source, options: TableOptions, entry: Table) -> tuple[str, float]:
+def _own_score(source: Source, options: TableOptions, entry: TextTable) -> tuple[str, float]:
     """A user's own test file has answers when it holds the targets too."""
     problem = read_problem(source, options)
     labels = problem.labels
@@ -157,9 +157,8 @@ def _own_score(source: Source, options: TableOptions, entry: Table) -> tuple[str
     cleaner = Cleaner(test)
     rows = entry.cells
     for name in labels.values:
-        truth = cleaner.clean(
-            name, cleaner.kind(name) if labels.kind != "regression" else "number", strict=True
-        )
+        kind = "number" if labels.kind == "regression" else cleaner.kind(name)
+        truth = cleaner.clean(name, kind, strict=True)
         entry.cells = rows[(truth != "").to_numpy()]
         truth = truth[truth != ""]
         if classes := labels.classes.get(name):
@@ -177,44 +176,49 @@ def _own_score(source: Source, options: TableOptions, entry: Table) -> tuple[str
         # A class that training never saw has been given a probability of 0.
         indexes = pd.Index(labels.classes[name]).get_indexer(truth)
         if (indexes < 0).any():
-            shares, indexes = (
-                np.pad(shares, ((0, 0), (0, 1))),
-                np.where(indexes < 0, shares.shape[1], indexes),
-            )
+            indexes = np.where(indexes < 0, shares.shape[1], indexes)
+            shares = np.pad(shares, ((0, 0), (0, 1)))
         scores.append(_measure(labels.metric, indexes, shares))
     return labels.metric, float(np.mean(scores))
 
 
-def _check_shape(entry: Table, columns: list[str], rows: int) -> None:
+def _check_shape(entry: TextTable, columns: list[str], rows: int) -> None:
     if absent := [name for name in columns if name not in entry.cells]:
         _reject(entry, f"it lacks {listing(absent)}")
     if len(entry.cells) != rows:
         _reject(entry, f"it has {len(entry.cells)} rows, and the answers have {rows}")
 
 
-def _column_score(metric: str, truth: pd.Series, entry: Table, name: str) -> float:
+def _column_score(metric: str, truth: pd.Series, entry: TextTable, name: str) -> float:
     if METRICS[metric].takes == "numbers":
         numbers = _numbers(entry, [name])
         if metric == "rmsle" and (numbers <= -1).any():
             _reject(entry, f"{name!r} has a value of -1 or less")
         return _measure(metric, truth.astype(float).to_numpy(), numbers)
-    both = pd.concat([truth] if METRICS[metric].takes == "probabilities" else [truth, entry.cells[name]])
-    numbers = pd.to_numeric(both, errors="coerce")
-    indexes, classes = pd.factorize(both if numbers.isna().any() else numbers, sort=True)
     if METRICS[metric].takes == "probabilities":
+        indexes, _ = _class_indexes(truth)
         return _measure(metric, indexes, _probabilities(entry, [name]))
+    indexes, count = _class_indexes(pd.concat([truth, entry.cells[name]]))
     true, guessed = np.split(indexes, 2)
-    return _measure(metric, true, guessed[:, None] if metric == "accuracy" else np.eye(len(classes))[guessed])
+    return _measure(metric, true, guessed[:, None] if metric == "accuracy" else np.eye(count)[guessed])
 
 
-def _numbers(entry: Table, columns: list[str]) -> Array:
+def _class_indexes(labels: pd.Series) -> tuple[Array, int]:
+    """Each label's class, and the number of classes. Labels are ordered as numbers if they all are."""
+    numbers = pd.to_numeric(labels, errors="coerce")
+    indexes, classes = pd.factorize(labels if numbers.isna().any() else numbers, sort=True)
+    return indexes, len(classes)
+
+
+def _numbers(entry: TextTable, columns: list[str]) -> Array:
     numbers = entry.cells[columns].apply(pd.to_numeric, errors="coerce").to_numpy(dtype=float)
-    for row, column in np.argwhere(~np.isfinite(numbers))[:1]:
+    if not np.isfinite(numbers).all():
+        row, column = np.argwhere(~np.isfinite(numbers))[0]
         _reject(entry, f"row {entry.cells.index[row]} has no finite number under {columns[column]!r}")
     return np.asarray(numbers)
 
 
-def _probabilities(entry: Table, columns: list[str]) -> Array:
+def _probabilities(entry: TextTable, columns: list[str]) -> Array:
     shares = _numbers(entry, columns)
     if ((shares < 0) | (shares > 1)).any():
         _reject(entry, "a probability is not between 0 and 1")

@@ -46,5 +46,9 @@ def list_for_mlebench(graded: Grade, jsonl: Path) -> None:
     line = json.dumps({"competition_id": graded.competition, "submission_path": graded.submission})
     with disk_errors(jsonl), jsonl.open("a+", encoding="utf-8", errors="replace") as file:
         file.seek(0)
-        if line not in (text := file.read()).splitlines():
-            file.write("\n" * (text[-1:] not in "\n") + line + "\n")
+        text = file.read()
+        if line in text.splitlines():
+            return
+        if text and not text.endswith("\n"):
+            file.write("\n")
+        file.write(f"{line}\n")

@@ -15,7 +15,9 @@ from eventflow.benchmarks.grading_runs import grade_run
 from eventflow.benchmarks.suite import Entry
 from eventflow.core.errors import EventflowError
 from eventflow.core.events import Setup
+from eventflow.core.state import RunState
 from eventflow.core.units import headline
+from eventflow.store.atomic import write_atomically
 from eventflow.store.database import disk_errors
 from eventflow.tasks.fingerprints import first_difference
 
@@ -23,7 +25,7 @@ MEDALS = ("gold", "silver", "bronze")
 
 
 @dataclasses.dataclass
-class Row:
+class ResultRow:
     task: str
     seed: int
     state: str = "pending"  # Or ended, paused, crashed or failed.
@@ -38,53 +40,63 @@ class Row:
     problem: str | None = None
 
 
-def pending_row(entry: Entry) -> Row:
-    return Row(entry.task, entry.seed, run=str(entry.path))
+def pending_row(entry: Entry) -> ResultRow:
+    return ResultRow(entry.task, entry.seed, run=str(entry.path))
 
 
-def read_row(entry: Entry, first: Entry, leaderboards: Path | None) -> Row:
+def read_row(entry: Entry, first: Entry, leaderboards: Path | None) -> ResultRow:
     """The row of a run whose controller has exited. `first` is the same task's run with the first seed."""
     row = pending_row(entry)
     state = entry.state()
     row.state = "failed"
     row.medal = "none" if entry.competition else None
     if state is None:
-        row.problem = _last_words(entry)
+        row.problem = _last_output_line(entry)
         return row
     row.metric = state.task.metric
     row.cost = state.resources.cost
     row.seconds = state.clock_ms / 1000
     if state.status == "paused" and state.pause:
         # A resume that was refused leaves nothing in the log.
-        why = words if (words := _last_words(entry)).startswith("Error") else state.pause.detail
+        line = _last_output_line(entry)
+        why = line if line.startswith("Error") else state.pause.detail
         row.state = "paused"
         row.problem = headline(why or state.pause.reason, 300)
     elif state.status != "ended":
         row.state = "crashed"
-        row.problem = _last_words(entry)
+        row.problem = _last_output_line(entry)
     elif state.best is None:
         row.problem = "Nothing passed the gate."
     elif (other := first.state()) and (difference := _difference(other.setup, state.setup)):
         row.problem = f"It cannot be compared with seed {first.seed}, as {difference}."
     else:
         row.state = "ended"
-        row.submission = str(entry.path / "result" / state.task.artifact)
-        if entry.competition is None:
-            holdout = state.best.evidence.holdout
-            row.score, row.scored_on = (
-                (state.best.score, "search") if holdout is None else (holdout, "holdout")
-            )
-        try:
-            graded = grade_run(entry.path, leaderboards, entry.source)
-        except EventflowError as error:  # Most tasks that are no competition have no test answers.
-            row.problem = headline(str(error), 300) if entry.competition else None
-        else:
-            row.metric = graded.metric
-            row.score = graded.score
-            row.scored_on = graded.metric and "test"
-            row.medal = graded.medal
-            row.submission = graded.submission
+        _add_score(row, entry, state, leaderboards)
     return row
+
+
+def _add_score(row: ResultRow, entry: Entry, state: RunState, leaderboards: Path | None) -> None:
+    """The score on the true test answers if there are any, or else the run's own."""
+    assert state.best is not None
+    row.submission = str(entry.path / "result" / state.task.artifact)
+    try:
+        graded = grade_run(entry.path, leaderboards, entry.source)
+    except EventflowError as error:
+        # A competition should have test answers. Most other tasks have none.
+        if entry.competition is not None:
+            row.problem = headline(str(error), 300)
+        elif state.best.evidence.holdout is None:
+            row.score = state.best.score
+            row.scored_on = "search"
+        else:
+            row.score = state.best.evidence.holdout
+            row.scored_on = "holdout"
+        return
+    row.metric = graded.metric
+    row.score = graded.score
+    row.scored_on = "test" if graded.metric else None
+    row.medal = graded.medal
+    row.submission = graded.submission
 
 
 def _difference(first: Setup, setup: Setup) -> str | None:
@@ -94,20 +106,22 @@ def _difference(first: Setup, setup: Setup) -> str | None:
     for name in ("model", "role_models", "time_ms", "max_cost", "max_total_tokens", "max_calls"):
         if getattr(setup.options, name) != getattr(first.options, name):
             return "the model or the budget has changed"
-    # Each seed splits a table in its own way.
-    recorded, found = (
-        {name: digest for name, digest in one.fingerprints.items() if "source" in name or not one.task.table}
-        for one in (first, setup)
-    )
-    return first_difference(recorded, found)
+    return first_difference(_shared_fingerprints(first), _shared_fingerprints(setup))
 
 
-def _last_words(entry: Entry) -> str:
+def _shared_fingerprints(setup: Setup) -> dict[str, str]:
+    """Those that all seeds have in common. Each seed splits a table in its own way."""
+    if setup.task.table:
+        return {name: digest for name, digest in setup.fingerprints.items() if "source" in name}
+    return dict(setup.fingerprints)
+
+
+def _last_output_line(entry: Entry) -> str:
     with suppress(OSError), entry.output.open("rb") as file:
         file.seek(max(entry.output.stat().st_size - 2000, 0))
         if line := file.read().decode(errors="replace").strip().rpartition("\n")[2]:
             return headline(line, 300)
-    return "Its process ended without a word."
+    return "Its process ended without any output."
 
 
 def _over_seeds(values: Sequence[float]) -> dict[str, Any]:
@@ -118,22 +132,24 @@ def _over_seeds(values: Sequence[float]) -> dict[str, Any]:
     }
 
 
-def summarize(rows: dict[Entry, Row]) -> dict[str, Any]:
+def summarize(rows: dict[Entry, ResultRow]) -> dict[str, Any]:
     """The any-medal rate is the share of competitions with a medal, taken seed by seed and then averaged."""
-    scores: dict[str, list[float]] = defaultdict(list)
+    scores: dict[str, list[float]] = {entry.task: [] for entry in rows}
     won: dict[int, list[bool]] = defaultdict(list)
     for entry, row in rows.items():
-        scores[entry.task] += [] if row.score is None else [row.score]
+        if row.score is not None:
+            scores[entry.task].append(row.score)
         if entry.competition:
             won[entry.seed].append(row.medal in MEDALS)
     competing = [row for entry, row in rows.items() if entry.competition]
     unknown = sum(row.state == "ended" and (row.medal is None or bool(row.problem)) for row in competing)
+    any_medal = None
+    if unknown < len(competing):
+        any_medal = _over_seeds([statistics.fmean(medals) for medals in won.values()])
     costs = [row.cost for row in rows.values() if row.seconds is not None]
     return {
         "runs": dict(Counter(row.state for row in rows.values())),
-        "any_medal": _over_seeds(list(map(statistics.fmean, won.values())))
-        if unknown < len(competing)
-        else None,
+        "any_medal": any_medal,
         "medals": {medal: sum(row.medal == medal for row in competing) for medal in MEDALS},
         "medal_unknown": unknown,
         "tasks": {task: _over_seeds(values) for task, values in scores.items()},
@@ -147,10 +163,10 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
 
-def write_results(out: Path, rows: dict[Entry, Row]) -> None:
+def write_results(out: Path, rows: dict[Entry, ResultRow]) -> None:
     table = io.StringIO()
     writer = csv.writer(table)
-    writer.writerow(field.name for field in dataclasses.fields(Row))
+    writer.writerow(field.name for field in dataclasses.fields(ResultRow))
     entries: dict[str, str] = defaultdict(str)
     for entry, row in sorted(rows.items(), key=lambda pair: (pair[0].task, pair[0].seed)):
         writer.writerow(map(_cell, dataclasses.astuple(row)))
@@ -162,5 +178,4 @@ def write_results(out: Path, rows: dict[Entry, Row]) -> None:
     files = {"results.csv": table.getvalue(), "summary.json": json.dumps(summarize(rows), indent=2) + "\n"}
     with disk_errors(out):
         for name, text in (files | entries).items():
-            (out / "suite.new").write_text(text, encoding="utf-8", errors="replace", newline="")
-            (out / "suite.new").replace(out / name)
+            write_atomically(out / name, text.encode(errors="replace"))

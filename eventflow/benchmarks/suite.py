@@ -17,6 +17,7 @@ import psutil
 from eventflow.compute.hardware import probe_pool
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState
+from eventflow.store.atomic import write_atomically
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
@@ -59,15 +60,29 @@ def plan(sources: Sequence[str], seeds: range, out: Path) -> list[Entry]:
     """Seed by seed, so that the first whole row of results comes early."""
     tasks: dict[str, tuple[str, str | None]] = {}
     for source in sources:
-        path = find_task(source)
-        competition = (
-            load_package(path).competition if (path / "task.toml").exists() else competition_folder(path)
-        )
-        name = competition.name if competition else path.stem if path.is_file() else path.name
+        name, competition = _identify(find_task(source))
         if name in tasks:
             raise EventflowError(f"{tasks[name][0]} and {source} are both called {name}. Rename or drop one.")
-        tasks[name] = source, competition.name if competition else None
-    return [Entry(name, *tasks[name], seed, out / name / f"seed-{seed}") for seed in seeds for name in tasks]
+        tasks[name] = (source, competition)
+    return [
+        Entry(name, source, competition, seed, out / name / f"seed-{seed}")
+        for seed in seeds
+        for name, (source, competition) in tasks.items()
+    ]
+
+
+def _identify(path: Path) -> tuple[str, str | None]:
+    """A task's name in the suite, and its competition's id if it has one."""
+    is_package = (path / "task.toml").exists()
+    competition = load_package(path).competition if is_package else competition_folder(path)
+    if competition:
+        return competition.name, competition.name
+    name = path.stem if path.is_file() else path.name
+    return name, None
+
+
+def _share_flags(cpus: int, gpus: Sequence[object]) -> tuple[str, ...]:
+    return f"--cpus={cpus}", f"--gpus={','.join(map(str, gpus)) or 'none'}"
 
 
 def local_shares(
@@ -75,13 +90,15 @@ def local_shares(
 ) -> list[Share]:
     """By default a run has one GPU if there are any, and an even part of the cores."""
     pool = probe_pool(cpus, gpus)
-    gpus_each = min(len(pool.gpus), 1) if each[1] is None else each[1]
+    wanted_cpus, wanted_gpus = each
+    gpus_each = min(len(pool.gpus), 1) if wanted_gpus is None else wanted_gpus
     most = min(runs, len(pool.gpus) // gpus_each) if gpus_each else runs
-    cpus_each = each[0] or max(len(pool.cpus) // max(most, 1), 1)
+    cpus_each = wanted_cpus or max(len(pool.cpus) // max(most, 1), 1)
     shares = []
     for index in range(min(most, len(pool.cpus) // cpus_each)):
-        cores, cards = (ids[index * n :][:n] for ids, n in ((pool.cpus, cpus_each), (pool.gpus, gpus_each)))
-        flags = f"--cpus={cpus_each}", f"--gpus={','.join(map(str, cards)) or 'none'}"
+        cores = pool.cpus[index * cpus_each : (index + 1) * cpus_each]
+        cards = pool.gpus[index * gpus_each : (index + 1) * gpus_each]
+        flags = _share_flags(cpus_each, cards)
         shares.append(Share(flags, frozenset(map(int, cores)), frozenset(map(str, cards))))
     if not shares:
         raise EventflowError(
@@ -108,16 +125,18 @@ def cluster_shares(
         )
     nodes = cluster.look_at(address)
     pool_gpus = None if gpus is None else cluster.count_gpus(gpus)
-    slot_cpus, slot_gpus = (amount and amount // workers for amount in each)
+    slot_cpus, slot_gpus = (None if amount is None else amount // workers for amount in each)
     _, slot_gpus = cluster.slot_size(nodes, workers, slot_cpus, 0 if pool_gpus == 0 else slot_gpus)
     if slot_cpus is None:
         slots = min(runs * workers, cluster.room(nodes, 1, slot_gpus))
-        slot_cpus = min(cluster.slot_size(nodes, slots, None, slot_gpus)[0], max((cpus or 10**9) // slots, 1))
+        slot_cpus, _ = cluster.slot_size(nodes, slots, None, slot_gpus)
+        if cpus:
+            slot_cpus = min(slot_cpus, max(cpus // slots, 1))
     limits = [cluster.room(nodes, slot_cpus, slot_gpus)]
     limits += [pool // need for pool, need in ((cpus, slot_cpus), (pool_gpus, slot_gpus)) if pool and need]
     if min(limits) < workers:
         raise EventflowError("--cpus and --gpus are too few for one run. Raise them, or give a run less.")
-    flags = f"--cpus={slot_cpus}", f"--gpus={','.join(map(str, range(slot_gpus))) or 'none'}"
+    flags = _share_flags(slot_cpus, range(slot_gpus))
     own = probe_pool(None, "").cpus
     at_once = min(min(limits) // workers, runs)
     return [Share(flags, frozenset(own[index * slot_cpus :][:slot_cpus])) for index in range(at_once)]
@@ -128,7 +147,7 @@ def claim(out: Path, settings: dict[str, Any]) -> Iterator[None]:
     """Once a run has begun, refuse other settings: rows that were made differently cannot be averaged."""
     path = out / "suite.json"
     text = json.dumps(settings, indent=2, sort_keys=True)
-    if not path.exists() and any(other.name not in ("lock", "suite.new") for other in out.glob("*")):
+    if not path.exists() and not all(_is_leftover(other) for other in out.glob("*")):
         raise EventflowError(f"{out} already holds something else. Give a new or empty folder as --out.")
     with RunFolder(out).lock(), disk_errors(out):
         if path.exists() and any(out.glob("*/seed-*/events.db")):
@@ -139,9 +158,13 @@ def claim(out: Path, settings: dict[str, Any]) -> Iterator[None]:
                     f"The suite in {out} was started with other values for {', '.join(changed)}. "
                     f"Give those in {path} again, or a new --out."
                 )
-        path.with_suffix(".new").write_text(text + "\n", encoding="utf-8")
-        path.with_suffix(".new").replace(path)
+        write_atomically(path, f"{text}\n".encode())
         yield
+
+
+def _is_leftover(path: Path) -> bool:
+    """Whether a suite that was killed before it wrote suite.json may have left this file."""
+    return path.name in ("lock", "suite.new") or path.match(".suite.json.*.new")
 
 
 class Suite:
@@ -164,31 +187,50 @@ class Suite:
         self.signalled: int | None = None
 
     def run(self, entries: list[Entry]) -> None:
-        """Until each run has had one go, or a signal has paused those that are live."""
+        """Start or resume each run once and wait for it, or until a signal has paused the live ones."""
         handlers = {number: signal.getsignal(number) for number in _SIGNALS}
-        for number in (number for number in _SIGNALS if handlers[number] is not signal.SIG_IGN):
-            signal.signal(number, self._pause)
+        for number, handler in handlers.items():
+            if handler is not signal.SIG_IGN:
+                signal.signal(number, self._pause)
         try:
-            waiting = list[Entry]()
-            over = list[Entry]()
-            for entry in (entry for entry in entries if not self._adopt(entry)):
-                ended = (state := entry.state()) and state.status == "ended"
-                # A controller may have been killed between its last event and writing the result.
-                (over if ended and self._is_closed(entry) else waiting).append(entry)
-            while self._live or over or (waiting and not self.signalled):
-                for entry, (process, _) in list(self._live.items()):
-                    with suppress(psutil.TimeoutExpired):
-                        process.wait(0)
-                        del self._live[entry]
-                        # It may have lost the lock to a controller that an earlier suite had just started.
-                        over += [] if self._adopt(entry) else [entry]
-                while waiting and not self.signalled and (share := self._free_share()):
-                    self._start(waiting.pop(0), share)
-                self._settled(over.pop(0)) if over else time.sleep(_POLL_S)
+            self._run(entries)
         finally:
             self._pause(self.signalled)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+
+    def _run(self, entries: list[Entry]) -> None:
+        waiting: list[Entry] = []
+        finished: list[Entry] = []
+        for entry in entries:
+            if self._adopt(entry):
+                continue
+            state = entry.state()
+            # A controller may have been killed between its last event and writing the result.
+            if state and state.status == "ended" and self._is_closed(entry):
+                finished.append(entry)
+            else:
+                waiting.append(entry)
+        while self._live or finished or (waiting and not self.signalled):
+            finished += self._reap()
+            while waiting and not self.signalled and (share := self._free_share()):
+                self._start(waiting.pop(0), share)
+            if finished:
+                self._settled(finished.pop(0))
+            else:
+                time.sleep(_POLL_S)
+
+    def _reap(self) -> list[Entry]:
+        """The runs whose controllers have exited."""
+        exited = []
+        for entry, (process, _) in list(self._live.items()):
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0)
+                del self._live[entry]
+                # It may have lost the lock to a controller that an earlier suite had just started.
+                if not self._adopt(entry):
+                    exited.append(entry)
+        return exited
 
     def _is_closed(self, entry: Entry) -> bool:
         """A controller empties its lock file as the last thing that it does."""
@@ -203,8 +245,12 @@ class Suite:
 
     def _free_share(self) -> Share | None:
         used = [share for _, share in self._live.values()]
-        free = (one for one in self._shares if not any(one.cpus & u.cpus or one.gpus & u.gpus for u in used))
-        return next(free, None) if len(used) < len(self._shares) else None
+        if len(used) >= len(self._shares):
+            return None
+        for share in self._shares:
+            if not any(share.cpus & other.cpus or share.gpus & other.gpus for other in used):
+                return share
+        return None
 
     def _adopt(self, entry: Entry) -> bool:
         """Count a run as live if its controller has outlived the suite that started it."""
@@ -213,28 +259,27 @@ class Suite:
             with suppress(psutil.Error):
                 process = psutil.Process(holder[1])
                 gpus = process.environ().get("CUDA_VISIBLE_DEVICES", "").split(",")
-                self._live[entry] = (
-                    process,
-                    Share((), frozenset(process.cpu_affinity() or ()), frozenset(gpus)),
-                )
+                share = Share(cpus=frozenset(process.cpu_affinity() or ()), gpus=frozenset(gpus))
+                self._live[entry] = (process, share)
                 self._notify(entry, f"is still running, as pid {process.pid}")
         return entry in self._live
 
     def _start(self, entry: Entry, share: Share) -> None:
         if state := entry.state():
-            # Any change of options would set an ended run going again.
+            # Any change of options would restart an ended run.
             flags = [] if state.status == "ended" else [*self._flags, *share.flags]
             words = ["resume", f"--task={entry.source}", *flags, "--", str(entry.path)]
         else:
             words = ["run", f"--out={entry.path}", f"--seed={entry.seed}", *self._first_flags, *self._flags]
             words += [*share.flags, "--", entry.source]
         env = {name: value for name, value in os.environ.items() if name != "EVENTFLOW_DETACH"}
-        env |= {"CUDA_VISIBLE_DEVICES": ",".join(share.gpus)} if share.gpus else {}
+        if share.gpus:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(share.gpus)
         own_cpus = os.sched_getaffinity(0)
         with disk_errors(entry.output):
             entry.path.parent.mkdir(exist_ok=True)
             with entry.output.open("ab") as output:
-                os.sched_setaffinity(0, share.cpus or own_cpus)  # The child has it from its first instant.
+                os.sched_setaffinity(0, share.cpus or own_cpus)  # The child inherits it at the fork.
                 try:
                     argv = [sys.executable, "-P", "-m", "eventflow", *words]
                     process = psutil.Popen(
