@@ -34,7 +34,7 @@ class World:
                 return made(ev.WorkspaceRestored)
             case "turn" if worker.phase == "prompting":
                 return made(ev.PromptSent, kept=0, after=None)
-            case "turn" if worker.turn.compaction:
+            case "turn" if worker.turn.request.compaction:
                 return made(ev.ModelReplied, purpose="fold", calls=(), text="Many numbers were echoed.")
             case "turn":
                 return made(ev.ModelReplied, **self._reply())
