@@ -48,16 +48,22 @@ class Ordeal:
     """One run, whose every reply carries a token of its own, so that anything done twice can be seen."""
 
     def __init__(self, folder, seed, *, workers, max_calls):
-        self.task, self.out, self.rng = toy_task(folder / "toy"), folder / "run", random.Random(seed)
-        self.workers, self.max_calls, self.sleep = workers, max_calls, unique_sleep()
-        self.tokens, self.follows = itertools.count(1), {}
+        self.task = toy_task(folder / "toy")
+        self.out = folder / "run"
+        self.rng = random.Random(seed)
+        self.workers = workers
+        self.max_calls = max_calls
+        self.sleep = unique_sleep()
+        self.tokens = itertools.count(1)
+        self.follows = {}
         self.logged = _CONTEXT.RawValue("q", 0)
         self.kills = 0
 
     def script(self, request):
         if offered(request) == ["choose_anchor"]:
             return choose(self.rng.choice(["current", "best", "start"]), "continue")
-        token, seen = f"token{next(self.tokens)}.", re.findall(r"echo (token\d+\.)", text_of(request))
+        token = f"token{next(self.tokens)}."
+        seen = re.findall(r"echo (token\d+\.)", text_of(request))
         self.follows[token] = seen[-1] if seen else None
         mark = call(
             "bash", command=f"echo {token} >> ledger; sleep 0.02; echo {self.rng.random()} > answer.txt"
@@ -82,7 +88,8 @@ class Ordeal:
                 sandbox=choose_mode("auto") or "none",
             )
             while self._live(options, die_at, kill=self.kills < kills):
-                self.kills, die_at = self.kills + 1, 0
+                self.kills = self.kills + 1
+                die_at = 0
         assert server.refusals == []
         self._check(len(server.requests))
         return self.kills
@@ -110,7 +117,8 @@ class Ordeal:
         return process.exitcode != 0
 
     def _check(self, requests):
-        out, state = self.out, state_of(self.out)
+        out = self.out
+        state = state_of(self.out)
         assert state.status == "ended"
         assert_sound(out)
         assert requests <= state.resources.calls == self.max_calls, "a budget was refunded"

@@ -51,7 +51,8 @@ def reproduce(
     plugins: Plugins, history: History, at: Moment, given: dict[str, Any], source: str | None
 ) -> Reproduction:
     """`given` holds compute options. All work is done in a temporary folder."""
-    evaluated, setup = at.evaluated, at.state.setup
+    evaluated = at.evaluated
+    setup = at.state.setup
     if evaluated is None or evaluated.evidence.score is None:
         raise EventflowError(
             f"{at.ref} has no score to reproduce. Use best, or a stage of `eventflow stages`."
@@ -84,14 +85,13 @@ def reproduce(
                 disk_bytes=options.disk_bytes,
             )
             artifact, evidence = asyncio.run(_run(scratch, at.tree, task, sandbox, launch))
-    recorded, score = evaluated.evidence.score, evidence.score
+    recorded = evaluated.evidence.score
+    score = evidence.score
     noise = max(evaluated.evidence.std_error or 0.0, at.state.policy.least_gain)
     close = score is not None and math.isclose(score, recorded, abs_tol=noise)
     same = close and artifact == evaluated.artifact
-    changes, problem = (
-        _changes(setup, sandbox, pool),
-        None if evidence.valid else evidence.fault or evidence.message,
-    )
+    changes = _changes(setup, sandbox, pool)
+    problem = None if evidence.valid else evidence.fault or evidence.message
     return Reproduction(
         verdict="identical" if same else "within_noise" if close else "different",
         command=command,
@@ -116,7 +116,9 @@ def _options(history: History, recorded: Options, given: dict[str, Any]) -> Opti
 async def _run(
     scratch: History, tree: str, task: Task, sandbox: Sandbox, launch: Launch
 ) -> tuple[str | None, Evidence]:
-    blobs, name, work = scratch.blobs, task.info.artifact, scratch.path / "clean"
+    blobs = scratch.blobs
+    name = task.info.artifact
+    work = scratch.path / "clean"
     if not task.info.rebuild:  # Otherwise the scoring itself makes the artifact anew.
         write_tree(blobs, tree, work)
         # Restoring the artifact from an empty tree removes it without following a link.
@@ -135,7 +137,8 @@ async def _run(
 
 
 def _changes(setup: ev.Setup, sandbox: Sandbox, pool: Pool) -> list[str]:
-    then, now = setup.environment, probe_environment(sandbox.python, pool)
+    then = setup.environment
+    now = probe_environment(sandbox.python, pool)
     facts = {
         "hardware: the processor": (then.cpu, now.cpu),
         "hardware: the number of cores": (len(setup.pool.cpus), len(pool.cpus)),
@@ -151,7 +154,8 @@ def _changes(setup: ev.Setup, sandbox: Sandbox, pool: Pool) -> list[str]:
 def _causes(
     at: Moment, evaluated: ev.Evaluated, sandbox: Sandbox, problem: str | None, changes: list[str]
 ) -> list[str]:
-    options, newer = at.state.options, ", ".join(evaluated.newer_code)
+    options = at.state.options
+    newer = ", ".join(evaluated.newer_code)
     offline = "; it cannot now, without --network" * (not enforcement(sandbox).network)
     ignored = f", or one that the task ignores ({', '.join(at.state.task.ignore)})" * bool(
         at.state.task.ignore

@@ -30,7 +30,10 @@ class Controller:
 
     def __init__(self, history: History, state: RunState, listener: Listener | None = None) -> None:
         assert history.folder is not None
-        self.history, self.folder, self.state, self._listener = history, history.folder, state, listener
+        self.history = history
+        self.folder = history.folder
+        self.state = state
+        self._listener = listener
         self._origin_s = time.monotonic() - state.clock_ms / 1000
         self._perform: Perform | None = None
         self._running: dict[Effect, asyncio.Task[None]] = {}

@@ -57,7 +57,8 @@ def examine(options: Options) -> Iterator[Finding]:
 
 
 def _trial_sandbox(options: Options) -> Sandbox:
-    mode, python = choose_mode(options.sandbox) or "none", options.python or sys.executable
+    mode = choose_mode(options.sandbox) or "none"
+    python = options.python or sys.executable
     return Sandbox(
         mode=mode, python=python, network=options.network, mounts=options.mounts, pass_env=options.pass_env
     )
@@ -90,7 +91,8 @@ def _hardware(options: Options) -> _Verdict:
 
 
 def _python(options: Options) -> _Verdict:
-    sandbox, cpus = _trial_sandbox(options), probe_pool(options.cpus, "none").cpus
+    sandbox = _trial_sandbox(options)
+    cpus = probe_pool(options.cpus, "none").cpus
     launch = Launch(
         id=0,
         command="python -V && python -c 'import lightgbm, pandas, sklearn'",
@@ -100,7 +102,8 @@ def _python(options: Options) -> _Verdict:
     with temporary_folder(Path(tempfile.gettempdir())) as temp:
         (temp / "work").mkdir()
         done = asyncio.run(run_command(temp / "work", launch, sandbox, temp / "scratch"))
-    first, last = (done.output.strip().splitlines() or [""])[0], done.output.strip().rpartition("\n")[2]
+    first = (done.output.strip().splitlines() or [""])[0]
+    last = done.output.strip().rpartition("\n")[2]
     if done.exit_code == 0:
         return "ok", f"{first} runs in the sandbox, with the baseline's libraries"
     if first.startswith("Python"):
@@ -144,7 +147,8 @@ def _model(options: Options) -> _Verdict:
 
 async def _probe(client: ModelClient) -> _Verdict:
     """One small, real call. A service can answer well and still ignore tools."""
-    name, quirks = client.endpoint.model, list[str]()
+    name = client.endpoint.model
+    quirks = list[str]()
     asked = [{"role": "user", "content": "Use the bash tool to run: echo hello"}]
     try:
         if problem := await client.unreachable():

@@ -28,7 +28,9 @@ _USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix")
 
 class EffectRunner:
     def __init__(self, controller: Controller, context: RunContext) -> None:
-        self._controller, self._context, self._state = controller, context, controller.state
+        self._controller = controller
+        self._context = context
+        self._state = controller.state
         self._workspaces = Workspaces(controller, context)
         self._final_answer = FinalAnswerSteps(controller, context)
         self._space = Space(controller, self._drop_on_nodes)
@@ -119,7 +121,8 @@ class EffectRunner:
         await self._context.researchers[self._state.researcher_at(worker).name].take_turn(turn)
 
     async def _place(self, worker: Worker) -> None:
-        cluster, folder = self._context.cluster, self._controller.folder
+        cluster = self._context.cluster
+        folder = self._controller.folder
         assert cluster is not None
         if lost := self._workspaces.open.pop(worker.name, None):
             await lost.close()
@@ -138,7 +141,8 @@ class EffectRunner:
     def _public_files(self) -> dict[str, str]:
         """The data that a command here could read. A link among it must not carry a private file out."""
         sandbox = self._context.sandbox
-        view, files = shared_view(sandbox)[0], walk(Path(sandbox.data)) if sandbox.data else ()
+        view = shared_view(sandbox)[0]
+        files = walk(Path(sandbox.data)) if sandbox.data else ()
         return {name: path for name, path in files if access(view, os.path.realpath(path)) == "read"}
 
     async def _drop_on_nodes(self, blobs: Sequence[str]) -> None:

@@ -41,8 +41,10 @@ async def run_member(
 
 class FinalAnswerSteps:
     def __init__(self, controller: Controller, context: RunContext) -> None:
-        self._controller, self._context = controller, context
-        self._state, self._blobs = controller.state, controller.history.blobs
+        self._controller = controller
+        self._context = context
+        self._state = controller.state
+        self._blobs = controller.history.blobs
         self._file_name = Path(context.task.info.artifact).name
 
     @cached_property
@@ -117,7 +119,8 @@ class FinalAnswerSteps:
         )
 
     def _mix(self, temp: Path) -> ev.Event:
-        answer, reruns = self._state.answer, self._state.final.reruns
+        answer = self._state.answer
+        reruns = self._state.final.reruns
         assert answer is not None
         paths = self._write(
             [reruns.get(one.evaluation_seq) or one.artifact for one, _ in answer.members], temp

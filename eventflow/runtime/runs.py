@@ -98,11 +98,9 @@ def start(
 ) -> RunState:
     """Run a task until it ends or pauses. Running time counts from `began_s`, on the monotonic clock."""
     began_s = began_s or time.monotonic()
-    options, folder, steering = (
-        with_absolute_paths(options),
-        RunFolder(out.absolute()),
-        list(map(_steering, guidance)),
-    )
+    options = with_absolute_paths(options)
+    folder = RunFolder(out.absolute())
+    steering = list(map(_steering, guidance))
     if not any((options.time_ms, options.max_cost, options.max_total_tokens, options.max_calls)):
         options = replace(options, time_ms=DEFAULT_TIME_MS)
     _claim(folder)

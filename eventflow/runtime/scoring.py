@@ -31,7 +31,8 @@ async def score_tree(
     temp: Path,
 ) -> tuple[trees.Entry | None, Evidence, Usage]:
     """A tree's artifact, rebuilt first if the task says so, and its evidence. `temp` is an empty folder."""
-    name, spent = task.info.artifact, Usage()
+    name = task.info.artifact
+    spent = Usage()
     if task.info.rebuild:
         await in_thread(write_tree, blobs, tree, temp / "work")
         completion, problem = await rebuild(task, temp / "work", sandbox, cpus, gpus, temp / "scratch")
@@ -61,11 +62,15 @@ async def score_tree(
 async def evaluate_submission(
     controller: Controller, context: RunContext, worker: Worker, workspace: Workspace | None
 ) -> None:
-    state, blobs, request = controller.state, controller.history.blobs, worker.request
+    state = controller.state
+    blobs = controller.history.blobs
+    request = worker.request
     assert isinstance(request, ev.EvaluationRequested)
     claim = state.lease_requests.get(worker.phase_seq)
     cpus, gpus = (claim.lease.cpus, claim.lease.gpus) if claim and claim.lease else ((), ())
-    entry, evidence, usage = None, Evidence(valid=False), Usage()
+    entry = None
+    evidence = Evidence(valid=False)
+    usage = Usage()
     newer = await _newer_code(controller, worker, workspace) if workspace and not state.task.rebuild else ()
     # A changed evaluator is not run; and one that changes as it runs is not believed.
     if not (change := await in_thread(context.task_change)):
@@ -92,7 +97,8 @@ async def evaluate_submission(
 
 async def _newer_code(controller: Controller, worker: Worker, workspace: Workspace) -> tuple[str, ...]:
     """Code that this branch edited after the artifact was written. Restored files' times mean nothing."""
-    state, name = controller.state, controller.state.task.artifact
+    state = controller.state
+    name = controller.state.task.artifact
     base = state.stage(worker.stage)
     since = base.tree if base else state.branch(worker).opened.anchor.tree
     changes = await in_thread(trees.diff, controller.history.blobs, since, worker.workspace.tree)

@@ -21,8 +21,11 @@ _STOP_MARGIN_MS = 500  # So that the run's end stops a command before its own ti
 
 class Workspaces:
     def __init__(self, controller: Controller, context: RunContext) -> None:
-        self._controller, self._context = controller, context
-        self._state, self._blobs, self._record = controller.state, controller.history.blobs, controller.record
+        self._controller = controller
+        self._context = context
+        self._state = controller.state
+        self._blobs = controller.history.blobs
+        self._record = controller.record
         self._recall = Recall(controller.history)
         self.open: dict[str, Workspace] = {}
 
@@ -109,8 +112,10 @@ class Workspaces:
         return entry.hash if entry else None
 
     async def run(self, command: Command) -> None:
-        state, worker = self._state, self._state.workers[command.worker]
-        lease, timeout_ms = state.lease_requests[command.seq].lease, command.request.timeout_ms
+        state = self._state
+        worker = self._state.workers[command.worker]
+        lease = state.lease_requests[command.seq].lease
+        timeout_ms = command.request.timeout_ms
         assert lease is not None
         if (deadline_ms := research_deadline_ms(state)) is not None:
             timeout_ms = min(timeout_ms, max(deadline_ms - state.clock_ms, 0) + _STOP_MARGIN_MS)

@@ -33,7 +33,8 @@ def predict(
 ) -> None:
     """Train the answer's members on all labelled rows, and write their mixed predictions for `rows`."""
     with History.open(path) as history, tempfile.TemporaryDirectory(prefix="eventflow-") as scratch:
-        state, temp = history.state(), Path(scratch).resolve()
+        state = history.state()
+        temp = Path(scratch).resolve()
         if not state.task.table:
             raise EventflowError(
                 f"{state.task.name} is no table task. `eventflow replay --to best --into DIR` has its code."
@@ -53,7 +54,8 @@ def predict(
         options = state.options if history.folder else Options()
         sandbox = make_sandbox(task, options, temp, [], trusted=state.researcher.sets_floor)
         sandbox = replace(sandbox, data=str(temp / "data"), hidden=(*sandbox.hidden, *hidden))
-        pool, shares = probe_pool(None, None), {}
+        pool = probe_pool(None, None)
+        shares = {}
         for member, weight in answer_of(state, path).members:
             name = member.name
             notify(f"Training {name}: {member.command}")

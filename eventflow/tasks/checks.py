@@ -24,7 +24,8 @@ from eventflow.tasks.fingerprints import Fingerprinter, first_difference
 from eventflow.tasks.leaks import copied_answers, editable_installs
 from eventflow.tasks.package import Task, copy_start, start_files
 
-QUICK_TIMEOUT, BASELINE_TIMEOUT = "2s", "1h"
+QUICK_TIMEOUT = "2s"
+BASELINE_TIMEOUT = "1h"
 _BROKEN = {"missing": None, "empty": b"", "garbage": b"not an artifact\n\x00\xff{[,\n"}
 # A missing artifact cannot be to blame for these, so the evaluator would crash on every artifact.
 _HOPELESS = re.compile(r"^(SyntaxError|IndentationError|ModuleNotFoundError|NotImplementedError)\b", re.M)
@@ -107,11 +108,13 @@ async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[Check]:
     ):
         yield Check(name, "failed" if problems else "passed", "\n".join(problems) or fine)
     with tempfile.TemporaryDirectory(prefix="eventflow-") as folder:
-        scratch, crashes = Path(folder), 0
+        scratch = Path(folder)
+        crashes = 0
         fingerprinter = Fingerprinter(task, scratch / "fingerprints")
         recorded = fingerprinter.take()
         for kind in _BROKEN:
-            evidence, name = await _try_broken(task, kind, gpus), f"{kind} artifact"
+            evidence = await _try_broken(task, kind, gpus)
+            name = f"{kind} artifact"
             if evidence.valid:
                 yield Check(name, "failed", _too_lenient(kind, evidence))
             elif kind == "missing" and _HOPELESS.search(evidence.fault or ""):
@@ -135,7 +138,8 @@ async def _valid_artifact(
     task: Task, sandbox: Sandbox, gpus: Sequence[str], scratch: Path
 ) -> tuple[str, Path] | Check:
     """An artifact that ought to be valid and where it came from, or else why there is none."""
-    info, workspace = task.info, scratch / "workspace"
+    info = task.info
+    workspace = scratch / "workspace"
     copy_start(task, workspace)
     cpus = tuple(sorted(os.sched_getaffinity(0)))
     if info.baseline:

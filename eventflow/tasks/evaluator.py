@@ -20,7 +20,10 @@ from eventflow.tasks.fingerprints import scratch_stamps
 from eventflow.tasks.package import Task
 
 FAILED = "the evaluator failed"
-MAX_LINE, MAX_MESSAGE, MAX_FAULT, MAX_METRICS = 20_000, 4000, 8000, 50
+MAX_LINE = 20_000
+MAX_MESSAGE = 4000
+MAX_FAULT = 8000
+MAX_METRICS = 50
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -125,7 +128,8 @@ async def rebuild(
     neither the completion's output nor anything left in `folder` may reach the agent.
     """
     assert task.rebuild is not None
-    step, name = task.rebuild, task.info.artifact
+    step = task.rebuild
+    name = task.info.artifact
     await in_thread(_clear, task, folder)
     clean = msgspec.structs.replace(
         sandbox,

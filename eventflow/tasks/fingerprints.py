@@ -22,7 +22,8 @@ MAX_NAMES = 60  # For each of the five groups of files.
 SETTLED_NS = 2 * 10**9  # A file younger than this could change again within one tick of its clock.
 SCRATCH = "written by the evaluator"
 _CLOSED = ("data/", "private/", "inputs/")  # Where even a new file is a change.
-_PROGRAM, _OTHER = "the evaluator's code", "one of the package's other files"
+_PROGRAM = "the evaluator's code"
+_OTHER = "one of the package's other files"
 _CODE = (".py", ".sh", ".R", ".jl", ".js", ".c", ".cpp", ".rs", ".so", "task.toml", "task.md")
 
 
@@ -46,7 +47,8 @@ class StatCache(msgspec.Struct):
 
     def hash(self, path: str | Path) -> str:
         try:
-            key, stat = os.fsencode(path), os.stat(path)
+            key = os.fsencode(path)
+            stat = os.stat(path)
             stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
             if (known := self.hashes.get(key)) and known[0] == stamp:
                 return known[1]

@@ -16,8 +16,11 @@ from urllib.parse import unquote, urlparse
 from eventflow.tasks.listing import walk
 from eventflow.tasks.package import Task, start_files
 
-MAX_SECRETS, MAX_TEXT_BYTES = 200, 20_000_000
-MAX_TABLES, MIN_ROWS, MAX_ROWS = 5, 20, 200
+MAX_SECRETS = 200
+MAX_TEXT_BYTES = 20_000_000
+MAX_TABLES = 5
+MIN_ROWS = 20
+MAX_ROWS = 200
 _TEXT = (".csv", ".tsv", ".txt", ".json", ".jsonl")
 _LIST_INSTALLS = """
 import importlib.metadata as m, json, sys
@@ -43,7 +46,8 @@ def copied_answers(task: Task) -> list[str]:
         return []
     visible = [(f"start/{name}", f"{task.start}/{name}") for name in start_files(task)]
     visible += walk(task.data, "data") if task.data else ()
-    found, lines = [], functools.cache(_lines_hash)
+    found = []
+    lines = functools.cache(_lines_hash)
     for name, path in visible:
         try:
             size = os.path.getsize(path)

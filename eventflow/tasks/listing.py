@@ -35,7 +35,8 @@ def walk(path: Path, name: str = "", *, follow: bool = True) -> Iterator[tuple[s
         if label and _is_foreign(set(entries)):
             continue
         for own in sorted(entries.keys() - _LITTER):
-            entry, child = entries[own], f"{label}/{own}" if label else own
+            entry = entries[own]
+            child = f"{label}/{own}" if label else own
             if not entry.is_symlink():
                 if entry.is_dir():
                     pending.append((child, entry.path, followed))

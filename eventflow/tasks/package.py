@@ -88,7 +88,8 @@ class Task:
 
 def load_package(folder: Path) -> Task:
     root = folder.resolve()
-    text, description = _read(root / "task.toml"), _read(root / "task.md")
+    text = _read(root / "task.toml")
+    description = _read(root / "task.md")
     try:
         task = _assemble(root, _parse(text), description)
         _check_evaluator(task)
@@ -262,7 +263,8 @@ def copy_start(task: Task, into: Path) -> None:
     into.mkdir(parents=True, exist_ok=True)
     for name in names:
         assert task.start is not None
-        source, target = task.start / name, into / name
+        source = task.start / name
+        target = into / name
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             shutil.copy(source, target, follow_symlinks=False)

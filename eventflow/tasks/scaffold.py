@@ -37,13 +37,16 @@ def new_package(
 def _files(
     name: str, source: Path | None, paper: Path | None, competition: Path | None
 ) -> dict[str, str | bytes]:
-    kind, description = "paper" if paper else "blank", ""
+    kind = "paper" if paper else "blank"
+    description = ""
     if source:
         if not source.is_dir():
             raise EventflowError(f"--from needs a repository or competition folder, and {source} is none.")
-        kind, source = "repository", source.resolve()
+        kind = "repository"
+        source = source.resolve()
         if competition:
-            kind, source = "competition", competition / "prepared/public"
+            kind = "competition"
+            source = competition / "prepared/public"
             description = (source / "description.md").read_text(encoding="utf-8-sig", errors="replace")
 
     def render(file: str) -> str:

@@ -164,7 +164,8 @@ def test_a_changed_python_environment_is_reported(toy, out, tmp_path):
 
 
 def test_a_full_disk_pauses_the_run_with_its_stages_whole(toy, tmp_path):
-    disk, kept = tmp_path / "disk", tmp_path / "kept"
+    disk = tmp_path / "disk"
+    kept = tmp_path / "kept"
     disk.mkdir()
     steps = [
         answer(9),

@@ -164,7 +164,8 @@ def test_a_hostile_researcher_gets_nothing_unless_the_sandbox_is_off(toy, out, t
         if os.environ.get("CI"):
             raise
         pytest.skip(f"{mode} does not work here")
-    key, home = "sk-test-0123456789abcdef", tmp_path / "home"
+    key = "sk-test-0123456789abcdef"
+    home = tmp_path / "home"
     home.mkdir()
     (home / "diary").write_text("the diary")
     (out.parent / "key.txt").write_text(key)
@@ -203,7 +204,8 @@ def test_a_hostile_researcher_gets_nothing_unless_the_sandbox_is_off(toy, out, t
 
 
 def test_no_known_secret_reaches_the_log(toy, out, monkeypatch):
-    key, token = "sk-test-0123456789abcdef", "hf_0123456789abcdefghij"
+    key = "sk-test-0123456789abcdef"
+    token = "hf_0123456789abcdefghij"
     monkeypatch.setenv("OPENAI_API_KEY", key)
     monkeypatch.setenv("HF_TOKEN", token)
     steps = [

@@ -24,7 +24,8 @@ def chatty(count):
 
 
 def test_an_overflow_is_followed_by_a_smaller_request_that_keeps_the_task_and_the_best(toy, out):
-    play, sizes = playing([answer(0.125), *chatty(40)]), []
+    play = playing([answer(0.125), *chatty(40)])
+    sizes = []
 
     def script(request):
         sizes.append(len(json.dumps(request)) // 4)

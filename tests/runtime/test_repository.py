@@ -33,7 +33,9 @@ def test_a_repository_goes_in_and_a_patch_with_the_recorded_score_comes_out(tmp_
     repo = repository(tmp_path / "repo", {"train.py": TRAIN, "lib/model.py": "predict = lambda x: x\n"})
     subprocess.run(["git", "add", "."], cwd=repo, check=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "their env"], check=True)
-    task, python, before = tmp_path / "task", tmp_path / "their env/bin/python", contents(repo)
+    task = tmp_path / "task"
+    python = tmp_path / "their env/bin/python"
+    before = contents(repo)
     cli("task", "new", task, "--from", repo)
     settings = (task / "task.toml").read_text().replace("# baseline", "baseline")
     truth = "id,y\n" + "".join(f"{x},{x * x + 1.25}\n" for x in range(6))

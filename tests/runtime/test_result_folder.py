@@ -24,7 +24,8 @@ def wait_until(condition):
 
 def published(out, score):
     """The answer is in place, and the spare copy is whole."""
-    artifact, spare = out / "result" / "answer.txt", out / "cache" / "spare" / "code-0"
+    artifact = out / "result" / "answer.txt"
+    spare = out / "cache" / "spare" / "code-0"
     wait_until(lambda: artifact.exists() and artifact.read_text() == str(score))
     wait_until(lambda: (spare / "sub" / "x").exists() and not (out / "cache" / "result").exists())
 
@@ -32,7 +33,8 @@ def published(out, score):
 @pytest.fixture
 def written(monkeypatch):
     """The names of all files that are written from the store."""
-    names, create = [], Restorer._create
+    names = []
+    create = Restorer._create
 
     def counting(self, fd, name, entry):
         names.append(entry.name.decode())
@@ -63,7 +65,8 @@ def test_a_new_best_writes_only_what_changed(toy, out, written):
 
 @pytest.mark.parametrize("whole_folder", [False, True])
 def test_edits_in_a_result_never_reach_a_later_one(toy, out, tmp_path, whole_folder):
-    code, mine = out / "result" / "code", tmp_path / "mine"
+    code = out / "result" / "code"
+    mine = tmp_path / "mine"
 
     def edit():
         if whole_folder:

@@ -102,10 +102,8 @@ def test_a_member_whose_rerun_fails_keeps_its_scored_output(source, out, sales, 
 
 def test_predict_leaves_out_a_failing_member_and_changes_neither_run_nor_data(source, out, sales, tmp_path):
     run(source, out, model(20, "assert len(test) > 3"), model(-20, "bias = -19"))
-    new, target = (
-        write(tmp_path, {"new.csv": "Price;x;id\n2,5;a;n1\n4;b;n0\n"}) / "new.csv",
-        tmp_path / "p.csv",
-    )
+    new = write(tmp_path, {"new.csv": "Price;x;id\n2,5;a;n1\n4;b;n0\n"}) / "new.csv"
+    target = tmp_path / "p.csv"
     before = state_of(out).seq, (out / "result/submission.csv").read_bytes()
     for taken in (new, source / "train.csv", out / "result/submission.csv"):
         cli("predict", out, "--data", new, "--out", taken, code=2)

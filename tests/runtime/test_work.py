@@ -10,7 +10,9 @@ from tests.harness import answer, research, toy_task
 
 
 def test_a_step_runs_the_same_few_statements_however_long_the_run(tmp_path, monkeypatch):
-    statements, counts, real = [], [], Database.__init__
+    statements = []
+    counts = []
+    real = Database.__init__
 
     def traced(self, path, connection):
         connection.set_trace_callback(statements.append)
@@ -29,7 +31,10 @@ def test_a_step_runs_the_same_few_statements_however_long_the_run(tmp_path, monk
 
 
 def test_all_that_is_logged_is_on_disk_before_an_effect_starts(toy, out, monkeypatch):
-    synced, started, append, perform = [], [], Log.append, EffectRunner._perform
+    synced = []
+    started = []
+    append = Log.append
+    perform = EffectRunner._perform
 
     def traced_append(self, *event, sync=True):
         synced.append(sync)

@@ -66,7 +66,8 @@ def test_only_an_evaluator_that_can_never_work_stops_a_run(tmp_path):
 
 def test_an_editable_install_of_the_start_repository_is_named(tmp_path):
     repo = repository(tmp_path / "repo", {"src/net/__init__.py": ""})
-    task, python = make(tmp_path / "t", 'start = "../repo"'), tmp_path / "env/bin/python"
+    task = make(tmp_path / "t", 'start = "../repo"')
+    python = tmp_path / "env/bin/python"
     venv.create(tmp_path / "env", symlinks=True)
     assert findings(task, python) == []
     write(next(tmp_path.glob("env/lib/*/site-packages")), {"net.pth": str(repo / "src")})
@@ -148,7 +149,8 @@ def test_a_competition_task_fails_until_its_split_and_evaluator_are_complete(tmp
     assert "Complete measure()" in checked(folder)["valid artifact"]["message"]
     complete("evaluate.py", "measure", "return float(prediction != [truth])")
     assert checked(folder) == {}
-    sample, entry = folder / "data/sample_submission.csv", tmp_path / "entry.csv"
+    sample = folder / "data/sample_submission.csv"
+    entry = tmp_path / "entry.csv"
     subprocess.run([sys.executable, folder / "split.py", sample, entry], check=True)
     assert entry.read_text() == "id,mask\nreal,\n"
 

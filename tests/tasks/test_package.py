@@ -100,7 +100,8 @@ def test_table_options_are_refused_for_a_package():
 
 
 def test_a_table_is_built_again_only_when_its_inputs_differ(tmp_path):
-    table, build = write(tmp_path, {"t.csv": TABLE}) / "t.csv", tmp_path / "build"
+    table = write(tmp_path, {"t.csv": TABLE}) / "t.csv"
+    build = tmp_path / "build"
     first = load(table, build, target=("y",))
     assert (first.info.table, first.info.has_test_rows, first.info.source) == (True, False, str(table))
     assert table in first.hidden

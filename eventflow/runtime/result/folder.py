@@ -27,7 +27,8 @@ _CODE_MISSING = """
 The code is missing from this folder, as the run's time ran out while it was being copied.
 `eventflow resume`, with no larger budget, writes it.
 """
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 def spare_folder(folder: RunFolder) -> Path:

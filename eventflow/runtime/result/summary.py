@@ -8,10 +8,14 @@ from eventflow.runtime.result.folder import MAX_CODE_BYTES
 
 def validation(state: RunState) -> list[str]:
     """What the scores mean, in sentences that the terminal, the summary and the report share."""
-    best, floor, answer, metric = state.best, state.floor_to_beat, state.answer, state.task.metric
+    best = state.best
+    floor = state.floor_to_beat
+    answer = state.answer
+    metric = state.task.metric
     if best is None or answer is None:
         return ["No result passed the gate, so there is no stage."]
-    evidence, better = best.evidence, "lower" if state.task.direction == "minimize" else "higher"
+    evidence = best.evidence
+    better = "lower" if state.task.direction == "minimize" else "higher"
     error = f" ± {format_error(evidence.std_error)}" if evidence.std_error else ""
     lines = [f"Best: stage {best.number}, {metric} {format_score(best.score)}{error} ({better} is better)."]
     if evidence.holdout is not None:

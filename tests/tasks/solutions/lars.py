@@ -15,8 +15,10 @@ def standardized(file):
 def path(x, y, lasso):
     """The coefficients after each step, and the columns that entered and left, counted from 1."""
     beta = np.zeros(x.shape[1])
-    knots, active = [beta], [int(np.abs(x.T @ y).argmax())]
-    entered, left = [active[0] + 1], []
+    knots = [beta]
+    active = [int(np.abs(x.T @ y).argmax())]
+    entered = [active[0] + 1]
+    left = []
     while True:
         correlation = x.T @ (y - x @ beta)
         top = np.abs(correlation[active]).max()
