@@ -11,9 +11,9 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from eventflow.audit.replay import Moment
-from eventflow.compute.commands import run_command
 from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.compute.interface import Launch, Sandbox
+from eventflow.compute.run_once import StoredTree, run_once
 from eventflow.compute.sandbox import enforcement
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
@@ -28,16 +28,17 @@ from eventflow.store import trees
 from eventflow.store.database import Database
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
-from eventflow.store.restore import write_tree
 from eventflow.store.snapshots import Snapshotter
 from eventflow.tasks.package import Task
 
-_MISSING = re.compile(r"No such file|FileNotFound|ModuleNotFound|command not found")
+_MISSING = re.compile(r"No such file|FileNotFound|ModuleNotFound|command not found|wrote no")
+
+ReproductionVerdict = Literal["identical", "within_noise", "different"]
 
 
 @dataclass(frozen=True)
 class Reproduction:
-    verdict: Literal["identical", "within_noise", "different"]
+    verdict: ReproductionVerdict
     command: str
     recorded_score: float
     score: float | None
@@ -73,65 +74,72 @@ def reproduce(
         sandbox = replace(sandbox, hidden=(*sandbox.hidden, str(history.path.resolve())))
         with History(Database.create(home.database), home) as scratch:
             history.blobs.copy_to(scratch.blobs, trees.reachable(history.blobs, [at.tree]))
-            timeout_ms = max(at.state.policy.command_timeout_ms, 2 * at.state.resources.command_ms)
-            launch = Launch(
-                id=0,
-                command=command,
-                timeout_ms=timeout_ms,
-                cpus=pool.cpus,
-                gpus=pool.gpus,
-                stall_ms=at.state.policy.stall_ms,
-                memory_bytes=options.memory_bytes,
-                disk_bytes=options.disk_bytes,
-            )
+            launch = _launch(at, command, pool, options)
             artifact, evidence = asyncio.run(_run(scratch, at.tree, task, sandbox, launch))
     recorded = evaluated.evidence.score
     score = evidence.score
     noise = max(evaluated.evidence.std_error or 0.0, at.state.policy.least_gain)
-    close = score is not None and math.isclose(score, recorded, abs_tol=noise)
-    same = close and artifact == evaluated.artifact
+    verdict: ReproductionVerdict
+    if score is None or not math.isclose(score, recorded, abs_tol=noise):
+        verdict = "different"
+    elif artifact == evaluated.artifact:
+        verdict = "identical"
+    else:
+        verdict = "within_noise"
     changes = _changes(setup, sandbox, pool)
-    problem = None if evidence.valid else evidence.fault or evidence.message
+    problem = None
+    if not evidence.valid:
+        problem = evidence.fault or evidence.message
     return Reproduction(
-        verdict="identical" if same else "within_noise" if close else "different",
+        verdict=verdict,
         command=command,
         recorded_score=recorded,
         score=score,
         noise=noise,
         problem=problem,
         environment=changes,
-        causes=[] if same else _causes(at, evaluated, sandbox, problem, changes),
+        causes=[] if verdict == "identical" else _causes(at, evaluated, sandbox, problem, changes),
     )
 
 
 def _options(history: History, recorded: Options, given: dict[str, Any]) -> Options:
     if "ray" in given:
         raise EventflowError("`reproduce` runs on this machine. Leave out --ray, and run it on a node.")
-    # An export may be a stranger's: it opens no door in the sandbox, and is run only inside one.
-    guest = Options(seed=recorded.seed, table=recorded.table, cpus=recorded.cpus)
-    own = replace(recorded, network=False, gpus=None, disk_bytes=None)
-    return with_absolute_paths(replace(own if history.folder else guest, **given))
+    if history.folder:
+        options = replace(recorded, network=False, gpus=None, disk_bytes=None)
+    else:
+        # An export may come from anyone, so none of its options may weaken or turn off the sandbox.
+        options = Options(seed=recorded.seed, table=recorded.table, cpus=recorded.cpus)
+    return with_absolute_paths(replace(options, **given))
+
+
+def _launch(at: Moment, command: str, pool: Pool, options: Options) -> Launch:
+    return Launch(
+        id=0,
+        command=command,
+        timeout_ms=max(at.state.policy.command_timeout_ms, 2 * at.state.resources.command_ms),
+        cpus=pool.cpus,
+        gpus=pool.gpus,
+        stall_ms=at.state.policy.stall_ms,
+        memory_bytes=options.memory_bytes,
+        disk_bytes=options.disk_bytes,
+    )
 
 
 async def _run(
     scratch: History, tree: str, task: Task, sandbox: Sandbox, launch: Launch
 ) -> tuple[str | None, Evidence]:
+    """The hash of the new artifact, and its evidence."""
     blobs = scratch.blobs
     name = task.info.artifact
-    work = scratch.path / "clean"
     if not task.info.rebuild:  # Otherwise the scoring itself makes the artifact anew.
-        write_tree(blobs, tree, work)
-        # Restoring the artifact from an empty tree removes it without following a link.
-        Snapshotter(work, blobs).restore(trees.empty_tree(blobs), [name])
-        done = await run_command(work, launch, sandbox, scratch.path / "cache" / "scratch")
-        tree = Snapshotter(work, blobs).capture(trees.empty_tree(blobs), [name]).tree
-        if done.exit_code != 0 or trees.lookup(blobs, tree, name) is None:
-            ending = done.detail or f"exit code {done.exit_code}"
-            failure = f"wrote no {name}" if done.exit_code == 0 else f"failed ({ending})"
-            return None, Evidence(
-                valid=False, message=f"the command {failure}\n{clip(done.output, 2000)}".strip()
-            )
-    (temp := scratch.path / "scoring").mkdir()
+        result = await run_once(StoredTree(blobs, tree), launch, sandbox, scratch.path / "clean", name)
+        if result.failure:
+            message = f"the command {result.failure.reason}\n{clip(result.completion.output, 2000)}"
+            return None, Evidence(valid=False, message=message.strip())
+        tree = Snapshotter(result.folder, blobs).capture(trees.empty_tree(blobs), [name]).tree
+    temp = scratch.path / "scoring"
+    temp.mkdir()
     entry, evidence, _ = await score_tree(blobs, tree, task, sandbox, launch.cpus, launch.gpus, temp)
     return entry.hash if entry else None, evidence
 
@@ -146,27 +154,36 @@ def _changes(setup: ev.Setup, sandbox: Sandbox, pool: Pool) -> list[str]:
         "system: the platform": (then.platform, now.platform),
         "system: the sandbox": (setup.sandbox.mode, sandbox.mode),
     }
-    return [f"packages: {change}" for change in drift(then, now)] + [
-        f"{name} was {old}, now {new}" for name, (old, new) in facts.items() if old != new
-    ]
+    changes = [f"packages: {change}" for change in drift(then, now)]
+    for name, (old, new) in facts.items():
+        if old != new:
+            changes.append(f"{name} was {old}, now {new}")
+    return changes
 
 
 def _causes(
     at: Moment, evaluated: ev.Evaluated, sandbox: Sandbox, problem: str | None, changes: list[str]
 ) -> list[str]:
+    """The likely reasons why the result is not identical."""
     options = at.state.options
-    newer = ", ".join(evaluated.newer_code)
-    offline = "; it cannot now, without --network" * (not enforcement(sandbox).network)
-    ignored = f", or one that the task ignores ({', '.join(at.state.task.ignore)})" * bool(
-        at.state.task.ignore
-    )
-    signs = {
-        f"network: the run could reach it{offline}": at.network,
-        f"code: {newer} changed after the recorded artifact was written": newer,
-        f"data: no fingerprint covers --mount {' '.join(options.mounts)}": options.mounts,
-        f"settings: the run had --pass-env {' '.join(options.pass_env)}": options.pass_env,
-        f"files: the command may lean on the old artifact, on a file outside the workspace{ignored}": problem
-        and (_MISSING.search(problem) or "wrote no" in problem),
-        "chance: the command may use unseeded random numbers, the clock or threads": not problem,
-    }
-    return [cause for cause, seen in signs.items() if seen] + changes[:10]
+    causes = []
+    if at.network:
+        cause = "network: the run could reach it"
+        if not enforcement(sandbox).network:
+            cause += "; it cannot now, without --network"
+        causes.append(cause)
+    if evaluated.newer_code:
+        newer = ", ".join(evaluated.newer_code)
+        causes.append(f"code: {newer} changed after the recorded artifact was written")
+    if options.mounts:
+        causes.append(f"data: no fingerprint covers --mount {' '.join(options.mounts)}")
+    if options.pass_env:
+        causes.append(f"settings: the run had --pass-env {' '.join(options.pass_env)}")
+    if not problem:
+        causes.append("chance: the command may use unseeded random numbers, the clock or threads")
+    elif _MISSING.search(problem):
+        cause = "files: the command may lean on the old artifact, on a file outside the workspace"
+        if at.state.task.ignore:
+            cause += f", or one that the task ignores ({', '.join(at.state.task.ignore)})"
+        causes.append(cause)
+    return causes + changes[:10]

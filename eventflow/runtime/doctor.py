@@ -7,13 +7,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
 
-from eventflow.compute.commands import run_command
 from eventflow.compute.files import temporary_folder
 from eventflow.compute.gpu_trial import try_gpus
 from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.compute.interface import Launch, Sandbox
+from eventflow.compute.run_once import run_once
 from eventflow.compute.sandbox import bwrap_remedy, choose_mode, enforcement, refuses_renames
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
@@ -27,20 +26,15 @@ from eventflow.researchers.model.tools import definitions
 from eventflow.runtime.setup import with_absolute_paths
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
+from eventflow.tasks.check_result import CheckResult, CheckStatus
 
-Status = Literal["ok", "warning", "failed"]
-_Verdict = tuple[Status, str]
+_Verdict = tuple[CheckStatus, str]
+_WORST_FIRST = ("failed", "warning", "ok")
 _LOW_DISK_BYTES = 1 << 30
 _PROBE_ATTEMPTS = 4
 
 
-class Finding(NamedTuple):
-    name: str
-    status: Status
-    message: str
-
-
-def examine(options: Options) -> Iterator[Finding]:
+def examine(options: Options) -> Iterator[CheckResult]:
     options = with_absolute_paths(options)
     checks: dict[str, Callable[[Options], _Verdict]] = {
         "sandbox": _sandbox,
@@ -51,9 +45,9 @@ def examine(options: Options) -> Iterator[Finding]:
     }
     for name, check in checks.items():
         try:
-            yield Finding(name, *check(options))
+            yield CheckResult(name, *check(options))
         except EventflowError as error:
-            yield Finding(name, "failed", str(error))
+            yield CheckResult(name, "failed", str(error))
 
 
 def _trial_sandbox(options: Options) -> Sandbox:
@@ -66,10 +60,8 @@ def _trial_sandbox(options: Options) -> Sandbox:
 
 def _sandbox(options: Options) -> _Verdict:
     if choose_mode(options.sandbox) is None:
-        return (
-            "failed",
-            f"Neither bubblewrap nor Landlock works, so only the baseline can run. {bwrap_remedy()}",
-        )
+        message = f"Neither bubblewrap nor Landlock works, so only the baseline can run. {bwrap_remedy()}"
+        return "failed", message
     enforced = enforcement(_trial_sandbox(options))
     if enforced.mode == "bwrap":
         return "ok", "; ".join(["bubblewrap", *enforced.gaps])
@@ -87,7 +79,8 @@ def _hardware(options: Options) -> _Verdict:
     summary = f"{len(pool.cpus)} cores, {memory}, {'; '.join(trial.labels) or 'no GPU'}"
     if not trial.left_out:
         return "ok", summary
-    return "failed" if trial.failed else "warning", f"{summary}. {' '.join(trial.left_out)}"
+    status: CheckStatus = "failed" if trial.failed else "warning"
+    return status, f"{summary}. {' '.join(trial.left_out)}"
 
 
 def _python(options: Options) -> _Verdict:
@@ -100,19 +93,16 @@ def _python(options: Options) -> _Verdict:
         cpus=cpus,
     )
     with temporary_folder(Path(tempfile.gettempdir())) as temp:
-        (temp / "work").mkdir()
-        done = asyncio.run(run_command(temp / "work", launch, sandbox, temp / "scratch"))
-    first = (done.output.strip().splitlines() or [""])[0]
-    last = done.output.strip().rpartition("\n")[2]
+        done = asyncio.run(run_once(None, launch, sandbox, temp)).completion
+    lines = done.output.strip().splitlines() or [""]
+    first = lines[0]
+    last = headline(lines[-1], 200)
     if done.exit_code == 0:
         return "ok", f"{first} runs in the sandbox, with the baseline's libraries"
     if first.startswith("Python"):
         remedy = "Install pandas, scikit-learn and lightgbm (which needs libgomp1) for tables."
-        return "warning", f"{first} runs, but the baseline cannot: {headline(last, 200)}. {remedy}"
-    return (
-        "failed",
-        f"Python does not run in the sandbox: {headline(last, 200)}. Give --mount for what it lacks.",
-    )
+        return "warning", f"{first} runs, but the baseline cannot: {last}. {remedy}"
+    return "failed", f"Python does not run in the sandbox: {last}. Give --mount for what it lacks."
 
 
 def _file_system(options: Options) -> _Verdict:
@@ -122,33 +112,27 @@ def _file_system(options: Options) -> _Verdict:
     if sqlite3.sqlite_version_info < (3, 38):
         return "failed", f"SQLite is {sqlite3.sqlite_version}. Use a Python that is built with 3.38 or later."
     if kind := RunFolder(here).network_file_system():
-        return (
-            "warning",
-            f"{here} is on {kind}. Read a live run only on its own host, or put --out on a local disk.",
-        )
+        remedy = "Read a live run only on its own host, or put --out on a local disk."
+        return "warning", f"{here} is on {kind}. {remedy}"
     if free_bytes < _LOW_DISK_BYTES:
-        return (
-            "warning",
-            f"Only {format_size(free_bytes)} is free in {here}. Free some, or put --out elsewhere.",
-        )
+        remedy = "Free some, or put --out elsewhere."
+        return "warning", f"Only {format_size(free_bytes)} is free in {here}. {remedy}"
     return "ok", f"{format_size(free_bytes)} free in {here}; SQLite {sqlite3.sqlite_version}"
 
 
 def _model(options: Options) -> _Verdict:
     if not names_a_model(options):
-        return (
-            "ok",
-            "none given, so tables run on the baseline researcher. Add --model NAME to try a service.",
-        )
+        message = "none given, so tables run on the baseline researcher. Add --model NAME to try a service."
+        return "ok", message
     clients = model_clients(options, load_team(options.team), "doctor").values()
     verdicts = [asyncio.run(_probe(client)) for client in clients]
-    return min(verdicts, key=lambda verdict: ("failed", "warning", "ok").index(verdict[0]))
+    return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict[0]))
 
 
 async def _probe(client: ModelClient) -> _Verdict:
     """One small, real call. A service can answer well and still ignore tools."""
     name = client.endpoint.model
-    quirks = list[str]()
+    quirks: list[str] = []
     asked = [{"role": "user", "content": "Use the bash tool to run: echo hello"}]
     try:
         if problem := await client.unreachable():
@@ -169,5 +153,6 @@ async def _probe(client: ModelClient) -> _Verdict:
         )
     window = client.window_tokens or context_window(client.endpoint)
     facts = [f"a window of {window} tokens" if window else "window unknown (give --context)"]
-    facts += [] if known_price(client.endpoint) else ["price unknown (give --price)"]
+    if not known_price(client.endpoint):
+        facts.append("price unknown (give --price)")
     return "ok", f"{name} calls tools; {'; '.join(facts)}"

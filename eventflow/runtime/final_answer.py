@@ -6,9 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from eventflow.compute.commands import run_command
-from eventflow.compute.files import remove
 from eventflow.compute.interface import Launch, Sandbox
+from eventflow.compute.run_once import StoredTree, run_once
 from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
@@ -20,23 +19,28 @@ from eventflow.runtime.controller import Controller
 from eventflow.runtime.setup import RunContext
 from eventflow.store.blobs import BlobStore
 from eventflow.store.database import DiskFullError
-from eventflow.store.restore import write_tree
 from eventflow.tasks.kind import Combiner
 
 
 async def run_member(
     blobs: BlobStore, member: Candidate, launch: Launch, sandbox: Sandbox, temp: Path, artifact: str
-) -> tuple[Path, str | None, Usage]:
-    """Run a member's code on the sandbox's data. Gives its output, or else why there is none."""
-    output = temp / "work" / artifact
-    await in_thread(write_tree, blobs, member.tree, temp / "work")
-    remove(output)
-    done = await run_command(temp / "work", launch, replace(sandbox, network=False), temp / "scratch")
-    # A link could lead to a file that the sandbox hides.
-    if done.exit_code == 0 and output.is_file() and not output.is_symlink():
-        return output, None, done.usage
+) -> tuple[Path | None, str | None, Usage]:
+    """Run a member's code offline on the sandbox's data. Returns its output file, or why there is none."""
+    offline = replace(sandbox, network=False)
+    result = await run_once(StoredTree(blobs, member.tree), launch, offline, temp, artifact)
+    done = result.completion
+    if result.artifact and result.artifact.is_file():
+        return result.artifact, None, done.usage
     ending = done.outcome.replace("_", " ") if done.exit_code is None else f"exit code {done.exit_code}"
-    return output, f"it gave no {output.name} ({ending}): {clip(done.output, 600)}", done.usage
+    return None, f"it gave no {Path(artifact).name} ({ending}): {clip(done.output, 600)}", done.usage
+
+
+def _failed_step(request: ev.Event | None, problem: str) -> ev.Event:
+    if isinstance(request, ev.RerunRequested):
+        return ev.RerunFinished(evaluation_seq=request.evaluation_seq, problem=problem)
+    if isinstance(request, ev.BlendRequested):
+        return ev.Blended(problem=problem)
+    return ev.Mixed(problem=problem)
 
 
 class FinalAnswerSteps:
@@ -60,19 +64,14 @@ class FinalAnswerSteps:
                     raise EventflowError(f"the task changed: {change}")
                 if isinstance(request, ev.RerunRequested):
                     result = await self._rerun(request, temp)
+                elif isinstance(request, ev.BlendRequested):
+                    result = await in_thread(self._blend, temp)
                 else:
-                    result = await in_thread(
-                        self._blend if isinstance(request, ev.BlendRequested) else self._mix, temp
-                    )
+                    result = await in_thread(self._mix, temp)
             except DiskFullError:
                 raise
             except EventflowError as error:
-                if isinstance(request, ev.RerunRequested):
-                    result = ev.RerunFinished(evaluation_seq=request.evaluation_seq, problem=str(error))
-                else:
-                    result = (ev.Blended if isinstance(request, ev.BlendRequested) else ev.Mixed)(
-                        problem=str(error)
-                    )
+                result = _failed_step(request, str(error))
         self._controller.record(result)
 
     def _blend(self, temp: Path) -> ev.Event:
@@ -87,7 +86,7 @@ class FinalAnswerSteps:
         return ev.Blended(members=tuple(members), artifact=artifact, score=blend.score)
 
     def _is_whole(self, candidate: Candidate) -> bool:
-        """A gc keeps only the best candidates."""
+        """Whether its files are still stored. A gc keeps only those of the best candidates."""
         return not self._controller.history.lacking(candidate.tree)
 
     async def _rerun(self, request: ev.RerunRequested, temp: Path) -> ev.Event:
@@ -108,12 +107,14 @@ class FinalAnswerSteps:
         output, problem, usage = await run_member(
             self._blobs, member, launch, sandbox, temp, state.task.artifact
         )
-        if problem is None:
+        artifact = None
+        if output:
             before = await in_thread(
                 write_artifact, self._blobs, member.artifact, temp / f"before-{self._file_name}"
             )
             problem = await in_thread(self._combiner.disagreement, before, output)
-        artifact = None if problem else await in_thread(self._store, output)
+            if not problem:
+                artifact = await in_thread(self._store, output)
         return ev.RerunFinished(
             evaluation_seq=request.evaluation_seq, artifact=artifact, problem=problem, usage=usage
         )

@@ -1,9 +1,10 @@
-"""The effect of an evaluation: the stored copy of the artifact is scored, far from the workspace."""
+"""The effect of an evaluation: a stored copy of the artifact is scored, outside the workspace."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from eventflow.compute.interface import Sandbox, Workspace
+from eventflow.compute.run_once import StoredTree
 from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
 from eventflow.core.state import Worker
@@ -13,7 +14,7 @@ from eventflow.runtime.controller import Controller
 from eventflow.runtime.setup import RunContext
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
-from eventflow.store.restore import extract, write_tree
+from eventflow.store.restore import extract
 from eventflow.tasks.evaluator import evaluate, rebuild
 from eventflow.tasks.package import Task
 
@@ -34,12 +35,11 @@ async def score_tree(
     name = task.info.artifact
     spent = Usage()
     if task.info.rebuild:
-        await in_thread(write_tree, blobs, tree, temp / "work")
-        completion, problem = await rebuild(task, temp / "work", sandbox, cpus, gpus, temp / "scratch")
-        spent = completion.usage
+        rebuilt, problem = await rebuild(task, StoredTree(blobs, tree), sandbox, cpus, gpus, temp)
+        spent = rebuilt.completion.usage
         if problem:
             return None, Evidence(valid=False, message=problem), spent
-        entry = await in_thread(store_artifact, blobs, temp / "work", name)
+        entry = await in_thread(store_artifact, blobs, rebuilt.folder, name)
     else:
         entry = trees.lookup(blobs, tree, name)
     if entry is None or entry.kind == "link":
@@ -67,18 +67,26 @@ async def evaluate_submission(
     request = worker.request
     assert isinstance(request, ev.EvaluationRequested)
     claim = state.lease_requests.get(worker.phase_seq)
-    cpus, gpus = (claim.lease.cpus, claim.lease.gpus) if claim and claim.lease else ((), ())
+    lease = claim.lease if claim else None
+    cpus = lease.cpus if lease else ()
+    gpus = lease.gpus if lease else ()
     entry = None
     evidence = Evidence(valid=False)
     usage = Usage()
-    newer = await _newer_code(controller, worker, workspace) if workspace and not state.task.rebuild else ()
-    # A changed evaluator is not run; and one that changes as it runs is not believed.
-    if not (change := await in_thread(context.task_change)):
+    newer: tuple[str, ...] = ()
+    if workspace and not state.task.rebuild:
+        newer = await _newer_code(controller, worker, workspace)
+    # The task is checked before and after: a changed evaluator is not run, and a score is discarded if the
+    # task changed during the evaluation.
+    change = await in_thread(context.task_change)
+    if not change:
         async with throwaway(controller.folder.cache / "temp") as temp:
             entry, evidence, usage = await score_tree(
                 blobs, request.tree, context.task, context.sandbox, cpus, gpus, temp
             )
         change = await in_thread(context.task_change)
+    if change:
+        evidence = Evidence(valid=False, message=f"the task changed: {change}")
     controller.record(
         ev.Evaluated(
             worker=worker.name,
@@ -89,14 +97,17 @@ async def evaluate_submission(
             artifact_kind=entry.kind if entry else None,
             task_change=change,
             newer_code=newer,
-            evidence=Evidence(valid=False, message=f"the task changed: {change}") if change else evidence,
+            evidence=evidence,
             usage=usage,
         )
     )
 
 
 async def _newer_code(controller: Controller, worker: Worker, workspace: Workspace) -> tuple[str, ...]:
-    """Code that this branch edited after the artifact was written. Restored files' times mean nothing."""
+    """Code that was edited after the artifact was written.
+
+    Only files that this branch changed count, as a restored file's mtime is the time of the restore.
+    """
     state = controller.state
     name = controller.state.task.artifact
     base = state.stage(worker.stage)

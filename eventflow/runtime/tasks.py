@@ -27,7 +27,7 @@ def checked_task(
     A task that is not the one of the `earlier` setup is refused, and `home` is then as it was.
     """
     if earlier is None:
-        task = _tried(open_task(plugins.task_kinds, source, options, home / "task"), options)
+        task = _with_quick_checks(open_task(plugins.task_kinds, source, options, home / "task"), options)
         fingerprinter = Fingerprinter(task, _cache(home))
         return task, fingerprinter, fingerprinter.take()
     kind = plugins.kind(earlier.task.kind)
@@ -38,7 +38,15 @@ def checked_task(
             raise _not_found(source, error) from None
         if own:
             return own, _matching(own, home, earlier.fingerprints), earlier.fingerprints
-    # A package is built aside, and takes the place of the run's own only if it is the recorded one.
+    task, fingerprinter = _open_again(plugins, source, options, home, earlier)
+    return task, fingerprinter, earlier.fingerprints
+
+
+def _open_again(
+    plugins: Plugins, source: str, options: Options, home: Path, earlier: ev.Setup
+) -> tuple[Task, Fingerprinter]:
+    """A package is built in a draft folder, and replaces the run's own only if it is the recorded one."""
+    kind = plugins.kind(earlier.task.kind)
     draft = home / "task.new"
     try:
         with disk_errors(draft):
@@ -51,13 +59,12 @@ def checked_task(
             if task.built_from:
                 remove(home / "task")
                 draft.rename(home / "task")
-                task = reopen_task(kind, source, home / "task") or open_task(
-                    plugins.task_kinds, source, options, home / "task"
-                )
+                moved = reopen_task(kind, source, home / "task")
+                task = moved or open_task(plugins.task_kinds, source, options, home / "task")
                 fingerprinter = Fingerprinter(task, _cache(home))
     finally:
         remove(draft)
-    return task, fingerprinter, earlier.fingerprints
+    return task, fingerprinter
 
 
 def package_fault(home: Path, setup: ev.Setup) -> str | None:
@@ -76,11 +83,12 @@ def _cache(home: Path) -> Path:
     return home / "cache" / "fingerprints"
 
 
-def _tried(task: Task, options: Options) -> Task:
+def _with_quick_checks(task: Task, options: Options) -> Task:
     """This comes before the fingerprints, which leave out the files that the evaluator is seen to write."""
     findings = asyncio.run(quick_findings(task, options.python or sys.executable))
-    if fatal := [finding.message for finding in findings if finding.fatal]:
-        raise EventflowError(fatal[0])
+    for finding in findings:
+        if finding.status == "failed":
+            raise EventflowError(finding.message)
     return dataclasses.replace(task, notices=(*task.notices, *(one.message for one in findings)))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from eventflow.compute.hardware import probe_pool
-from eventflow.compute.interface import Launch
+from eventflow.compute.interface import Launch, Sandbox
 from eventflow.core.errors import EventflowError
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
@@ -23,9 +23,9 @@ from eventflow.store.database import disk_errors
 from eventflow.store.history import History
 from eventflow.tables.final import TablePackage
 from eventflow.tables.sources import competition_folder, table_files
-from eventflow.tasks.package import load_package
+from eventflow.tasks.package import Task, load_package
 
-_MEMBER_TIMEOUT_MS = 7 * 24 * 3_600_000  # The new file may be of any size, and someone is watching.
+_MEMBER_TIMEOUT_MS = 7 * 24 * 3_600_000  # In effect no limit: the user can interrupt it.
 
 
 def predict(
@@ -39,7 +39,7 @@ def predict(
             raise EventflowError(
                 f"{state.task.name} is no table task. `eventflow replay --to best --into DIR` has its code."
             )
-        answer_of(state, path)
+        answer = answer_of(state, path)
         source = source or state.task.source
         origin = Path(source).absolute()
         _check_destination(out, [rows, *_tables_at(origin)], history.path)
@@ -49,14 +49,10 @@ def predict(
         new = table.view_for(rows, temp / "data")
         for notice in new.notices:
             notify(notice)
-        hidden = [str(path.resolve()) for path in (history.path, competition_folder(origin) or origin)]
-        # An export may be a stranger's, so what it says of the sandbox is not taken on trust.
-        options = state.options if history.folder else Options()
-        sandbox = make_sandbox(task, options, temp, [], trusted=state.researcher.sets_floor)
-        sandbox = replace(sandbox, data=str(temp / "data"), hidden=(*sandbox.hidden, *hidden))
+        sandbox = _sandbox(history, state, task, origin, temp)
         pool = probe_pool(None, None)
         shares = {}
-        for member, weight in answer_of(state, path).members:
+        for member, weight in answer.members:
             name = member.name
             notify(f"Training {name}: {member.command}")
             launch = Launch(
@@ -69,15 +65,26 @@ def predict(
             output, problem, _ = asyncio.run(
                 run_member(history.blobs, member, launch, sandbox, temp / name, state.task.artifact)
             )
-            if problem := problem or new.fault(output):
-                notify(f"{name} is left out, as {problem}")
-            else:
+            if output:
+                problem = new.fault(output)
+            if output and not problem:
                 shares[output] = weight
+            else:
+                notify(f"{name} is left out, as {problem}")
         if not shares:
             raise EventflowError(f"No member of the answer could predict {rows}. The reasons are above.")
         with disk_errors(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             new.deliver(shares, out)
+
+
+def _sandbox(history: History, state: RunState, task: Task, origin: Path, temp: Path) -> Sandbox:
+    """Shows `temp/data` as the data, and hides the run and the user's own tables."""
+    # An export may come from anyone, so its recorded sandbox options are not used.
+    options = state.options if history.folder else Options()
+    sandbox = make_sandbox(task, options, temp, [], trusted=state.researcher.sets_floor)
+    hidden = [str(path.resolve()) for path in (history.path, competition_folder(origin) or origin)]
+    return replace(sandbox, data=str(temp / "data"), hidden=(*sandbox.hidden, *hidden))
 
 
 def _package(
@@ -115,7 +122,8 @@ def _check_destination(out: Path, inputs: list[Path], run: Path) -> None:
         raise EventflowError(f"The predictions are a CSV file, so --out {out} must be a name ending in .csv.")
     if out.exists() and any(path.exists() and os.path.samefile(out, path) for path in inputs):
         raise EventflowError(f"--out {out} would overwrite your data. Give another name.")
-    if not os.access(next(path for path in (out, *out.absolute().parents) if path.exists()), os.W_OK):
+    nearest_existing = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not os.access(nearest_existing, os.W_OK):
         raise EventflowError(f"--out {out} cannot be written. Give a place that you may write to.")
     if out.resolve().is_relative_to(run.resolve()):
         raise EventflowError(

@@ -8,60 +8,53 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
-from eventflow.compute.commands import run_command
 from eventflow.compute.hardware import probe_pool
 from eventflow.compute.interface import Launch, Sandbox
+from eventflow.compute.run_once import run_once
 from eventflow.compute.sandbox import choose_mode
 from eventflow.compute.threads import in_thread
 from eventflow.core.units import clip, format_score, parse_duration_ms
-from eventflow.core.values import Evidence, Value
+from eventflow.core.values import Evidence
+from eventflow.tasks.check_result import CheckResult
 from eventflow.tasks.evaluator import FAILED, evaluate, rebuild
 from eventflow.tasks.fingerprints import Fingerprinter, first_difference
 from eventflow.tasks.leaks import copied_answers, editable_installs
 from eventflow.tasks.package import Task, copy_start, start_files
 
+Check = CheckResult
+
 QUICK_TIMEOUT = "2s"
 BASELINE_TIMEOUT = "1h"
 _BROKEN = {"missing": None, "empty": b"", "garbage": b"not an artifact\n\x00\xff{[,\n"}
-# A missing artifact cannot be to blame for these, so the evaluator would crash on every artifact.
-_HOPELESS = re.compile(r"^(SyntaxError|IndentationError|ModuleNotFoundError|NotImplementedError)\b", re.M)
-
-Status = Literal["passed", "warning", "failed"]
-
-
-class Finding(Value, frozen=True):
-    fatal: bool
-    message: str
+# A missing artifact cannot cause these errors, so the evaluator would crash on every artifact.
+_BROKEN_EVALUATOR = re.compile(
+    r"^(SyntaxError|IndentationError|ModuleNotFoundError|NotImplementedError)\b", re.M
+)
 
 
-class Check(Value, frozen=True):
-    name: str
-    status: Status
-    message: str
-
-
-async def quick_findings(task: Task, python: str) -> list[Finding]:
-    """What a user should hear before the first model call. A fatal finding makes a run pointless."""
+async def quick_findings(task: Task, python: str) -> list[CheckResult]:
+    """The problems to report before the first model call. A run does not start if one has failed."""
     copies, installs = await asyncio.gather(
         in_thread(copied_answers, task), in_thread(editable_installs, task, python)
     )
-    findings = [Finding(False, message) for message in copies + installs]
+    findings = [CheckResult("private files", "warning", message) for message in copies]
+    findings += [CheckResult("editable installs", "warning", message) for message in installs]
     if task.built_from or task.evaluator.gpus:
         return findings
-    hasty = dataclasses.replace(
+    quick = dataclasses.replace(
         task, evaluator=msgspec.structs.replace(task.evaluator, timeout=QUICK_TIMEOUT)
     )
     for kind in ("missing", "garbage"):
-        evidence = await _try_broken(hasty, kind, ())
+        evidence = await _try_broken(quick, kind, ())
         if evidence.valid:
-            return [*findings, Finding(False, _too_lenient(kind, evidence))]
-        if kind == "missing" and _HOPELESS.search(evidence.fault or ""):
-            return [*findings, Finding(True, f"The task's evaluator cannot run. {evidence.fault}")]
-        if evidence.fault and evidence.message != FAILED:  # It is too slow to try again before every run.
+            return [*findings, CheckResult(f"{kind} artifact", "warning", _too_lenient(kind, evidence))]
+        if kind == "missing" and _BROKEN_EVALUATOR.search(evidence.fault or ""):
+            message = f"The task's evaluator cannot run. {evidence.fault}"
+            return [*findings, CheckResult("evaluator", "failed", message)]
+        if evidence.fault and evidence.message != FAILED:  # It timed out, and a second try would too.
             break
     return findings
 
@@ -72,7 +65,7 @@ async def _try_broken(task: Task, kind: str, gpus: Sequence[str]) -> Evidence:
         if (content := _BROKEN[kind]) is not None:
             if artifact.suffix:
                 artifact.write_bytes(content)
-            else:  # A name without a suffix is taken for a folder's.
+            else:  # A name without a suffix is taken to be a folder.
                 artifact.mkdir()
                 if content:
                     (artifact / "garbage").write_bytes(content)
@@ -97,16 +90,16 @@ def trial_sandbox(task: Task, python: str, mounts: Sequence[str]) -> Sandbox:
     )
 
 
-async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[Check]:
+async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[CheckResult]:
     """Each check's result, as soon as it is known."""
     gpus = probe_pool(None, None).gpus
     for notice in task.notices:
-        yield Check("table", "passed", notice)
-    for name, problems, fine in (
-        ("private files", copied_answers(task), "None has a copy in the data or the start files."),
-        ("editable installs", editable_installs(task, sandbox.python), "None points at the start files."),
-    ):
-        yield Check(name, "failed" if problems else "passed", "\n".join(problems) or fine)
+        yield CheckResult("table", "passed", notice)
+    yield _leak_check(
+        "private files", copied_answers(task), "None has a copy in the data or the start files."
+    )
+    installs = editable_installs(task, sandbox.python)
+    yield _leak_check("editable installs", installs, "None points at the start files.")
     with tempfile.TemporaryDirectory(prefix="eventflow-") as folder:
         scratch = Path(folder)
         crashes = 0
@@ -116,27 +109,37 @@ async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[Check]:
             evidence = await _try_broken(task, kind, gpus)
             name = f"{kind} artifact"
             if evidence.valid:
-                yield Check(name, "failed", _too_lenient(kind, evidence))
-            elif kind == "missing" and _HOPELESS.search(evidence.fault or ""):
-                yield Check("evaluator", "failed", str(evidence.fault))
+                yield CheckResult(name, "failed", _too_lenient(kind, evidence))
+            elif kind == "missing" and _BROKEN_EVALUATOR.search(evidence.fault or ""):
+                yield CheckResult("evaluator", "failed", str(evidence.fault))
                 return
             elif evidence.fault:
                 crashes += 1
-                yield Check(name, "warning", f"Refused, but the agent would not hear why. {evidence.fault}")
+                yield CheckResult(
+                    name, "warning", f"Refused, but the agent would not hear why. {evidence.fault}"
+                )
             else:
-                yield Check(name, "passed", f"Refused: {evidence.message}")
+                yield CheckResult(name, "passed", f"Refused: {evidence.message}")
         found = await _valid_artifact(task, sandbox, gpus, scratch)
-        if isinstance(found, Check):
-            yield msgspec.structs.replace(found, status="failed") if crashes == len(_BROKEN) else found
-        else:
+        if not isinstance(found, CheckResult):
             for check in await _try_valid(task, *found, gpus):
                 yield check
+        elif crashes == len(_BROKEN):  # The evaluator has not been seen to work on any artifact.
+            yield msgspec.structs.replace(found, status="failed")
+        else:
+            yield found
         yield _package_check(task, first_difference(recorded, fingerprinter.take()))
+
+
+def _leak_check(name: str, problems: list[str], if_none: str) -> CheckResult:
+    if problems:
+        return CheckResult(name, "failed", "\n".join(problems))
+    return CheckResult(name, "passed", if_none)
 
 
 async def _valid_artifact(
     task: Task, sandbox: Sandbox, gpus: Sequence[str], scratch: Path
-) -> tuple[str, Path] | Check:
+) -> tuple[str, Path] | CheckResult:
     """An artifact that ought to be valid and where it came from, or else why there is none."""
     info = task.info
     workspace = scratch / "workspace"
@@ -145,50 +148,71 @@ async def _valid_artifact(
     if info.baseline:
         timeout_ms = parse_duration_ms(BASELINE_TIMEOUT)
         launch = Launch(id=1, command=info.baseline, timeout_ms=timeout_ms, cpus=cpus, gpus=tuple(gpus))
-        ran = await run_command(workspace, launch, sandbox, scratch / "baseline")
-        if ran.exit_code != 0 or not (task.rebuild or (workspace / info.artifact).exists()):
-            problem = f"did not write {info.artifact}" if ran.exit_code == 0 else f"failed. {ran.detail}"
-            return Check("baseline", "failed", f"`{info.baseline}` {problem}\n{clip(ran.output, 4000)}")
+        # No artifact is named, so one among the start files stays, as it does when a run sets its floor.
+        ran = (await run_once(workspace, launch, sandbox, scratch / "baseline")).completion
+        problem = None
+        if ran.exit_code != 0:
+            problem = f"failed. {ran.detail}"
+        elif not task.rebuild and not (workspace / info.artifact).exists():
+            problem = f"did not write {info.artifact}"
+        if problem:
+            return CheckResult("baseline", "failed", f"`{info.baseline}` {problem}\n{clip(ran.output, 4000)}")
     if task.rebuild and (info.baseline or start_files(task)):
-        ran, failure = await rebuild(task, workspace, sandbox, cpus, gpus, scratch / "rebuild")
-        if failure is None:
+        rebuilt, problem = await rebuild(task, workspace, sandbox, cpus, gpus, scratch / "rebuild")
+        if problem is None:
             return "the rebuild step", workspace / info.artifact
         if info.baseline:  # Without one, the start files are not meant to work yet.
-            return Check("rebuild", "failed", f"{failure.partition('. Its')[0]}.\n{clip(ran.output, 4000)}")
+            # The task's author sees the output, even where the agent would not.
+            cause = problem.partition(". Its")[0]
+            return CheckResult("rebuild", "failed", f"{cause}.\n{clip(rebuilt.completion.output, 4000)}")
     elif (workspace / info.artifact).exists():
         return "the baseline" if info.baseline else "the start files", workspace / info.artifact
-    samples = sorted(task.data.glob("*[sS]ample*[sS]ubmission*")) if task.data else []
-    for example in [*sorted(task.root.glob("private/example*")), *samples]:
-        copy = scratch / "example" / Path(info.artifact).name
-        copy.parent.mkdir()
-        (shutil.copytree if example.is_dir() else shutil.copyfile)(example, copy)
-        return f"{example.parent.name}/{example.name}", copy
-    remedy = f"Set `baseline`, or put a valid one at private/example{Path(info.artifact).suffix}."
-    return Check("valid artifact", "warning", f"There is none to try. {remedy}")
+    return _example_artifact(task, scratch)
 
 
-async def _try_valid(task: Task, origin: str, artifact: Path, gpus: Sequence[str]) -> list[Check]:
+def _example_artifact(task: Task, scratch: Path) -> tuple[str, Path] | CheckResult:
+    """A copy of the package's example or sample submission, and its name."""
+    artifact = Path(task.info.artifact)
+    examples = sorted(task.root.glob("private/example*"))
+    if task.data:
+        examples += sorted(task.data.glob("*[sS]ample*[sS]ubmission*"))
+    if not examples:
+        remedy = f"Set `baseline`, or put a valid one at private/example{artifact.suffix}."
+        return CheckResult("valid artifact", "warning", f"There is none to try. {remedy}")
+    example = examples[0]
+    copy = scratch / "example" / artifact.name
+    copy.parent.mkdir()
+    if example.is_dir():
+        shutil.copytree(example, copy)
+    else:
+        shutil.copyfile(example, copy)
+    return f"{example.parent.name}/{example.name}", copy
+
+
+async def _try_valid(task: Task, origin: str, artifact: Path, gpus: Sequence[str]) -> list[CheckResult]:
     first, _ = await evaluate(task, artifact, gpus)
     if first.score is None:
-        return [Check("valid artifact", "failed", f"From {origin}: {first.fault or first.message}")]
+        return [CheckResult("valid artifact", "failed", f"From {origin}: {first.fault or first.message}")]
     second, _ = await evaluate(task, artifact, gpus)
-    scored = Check(
+    scored = CheckResult(
         "valid artifact", "passed", f"From {origin}: {task.info.metric} {format_score(first.score)}."
     )
     if (second.score, second.holdout) == (first.score, first.holdout):
-        return [scored, Check("determinism", "passed", "It got the same score again.")]
+        return [scored, CheckResult("determinism", "passed", "It got the same score again.")]
     again = (
         f"It then got {second.score or second.message}, so luck could pass for progress. Seed the evaluator."
     )
-    return [scored, Check("determinism", "warning", again)]
+    return [scored, CheckResult("determinism", "warning", again)]
 
 
-def _package_check(task: Task, difference: str | None) -> Check:
+def _package_check(task: Task, difference: str | None) -> CheckResult:
     remedy = "Make it write to a temporary folder."
     if difference:
         problem = f"The evaluator alters its package: {difference}. A run would reject every result."
-        return Check("package", "failed", f"{problem} {remedy}")
+        return CheckResult("package", "failed", f"{problem} {remedy}")
     if task.written:
         problem = f"The evaluator writes {', '.join(sorted(task.written)[:5])} in its package"
-        return Check("package", "warning", f"{problem}, which evaluations at the same time share. {remedy}")
-    return Check("package", "passed", "The evaluator leaves it as it was.")
+        return CheckResult(
+            "package", "warning", f"{problem}, which evaluations at the same time share. {remedy}"
+        )
+    return CheckResult("package", "passed", "The evaluator leaves it as it was.")

@@ -1,4 +1,4 @@
-"""Running a task's evaluator and its rebuild step. Whatever is unclear gives no score."""
+"""Running a task's evaluator and its rebuild step. Output that cannot be understood gives no score."""
 
 import json
 import math
@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from eventflow.compute.commands import run_command, run_trusted
-from eventflow.compute.files import remove
-from eventflow.compute.interface import Completion, Launch, Sandbox
+from eventflow.compute.commands import run_trusted
+from eventflow.compute.interface import Launch, Sandbox
+from eventflow.compute.run_once import RunOnceResult, StoredTree, run_once
 from eventflow.compute.threads import in_thread
 from eventflow.core.units import clip, headline, parse_duration_ms
 from eventflow.core.values import Evidence, Usage
@@ -63,9 +63,8 @@ async def evaluate(task: Task, artifact: Path, gpus: Sequence[str] = ()) -> tupl
         return _fault(fault, f"{FAILED}: it did not finish in {task.evaluator.timeout}"), finished.usage
     if finished.exit_code != 0:
         how = finished.outcome if finished.exit_code is None else f"exit status {finished.exit_code}"
-        return _fault(
-            f"The evaluator ended with {how}.\n{finished.stderr or finished.stdout}"
-        ), finished.usage
+        fault = f"The evaluator ended with {how}.\n{finished.stderr or finished.stdout}"
+        return _fault(fault), finished.usage
     line = finished.stdout.rstrip().rpartition("\n")[2].rpartition("\r")[2]
     try:
         return _normalize(line, artifact, task.info.artifact), finished.usage
@@ -87,7 +86,7 @@ def _fault(fault: str, message: str = FAILED) -> Evidence:
 
 
 def _text(text: str, limit: int) -> str:
-    """JSON can spell half a surrogate pair, which the log cannot store."""
+    """JSON can hold a lone surrogate, which the log cannot store as UTF-8."""
     return clip(text.strip(), limit).encode(errors="replace").decode()
 
 
@@ -120,17 +119,21 @@ def _normalize(line: str, artifact: Path, name: str) -> Evidence:
 
 
 async def rebuild(
-    task: Task, folder: Path, sandbox: Sandbox, cpus: Sequence[int], gpus: Sequence[str], scratch: Path
-) -> tuple[Completion, str | None]:
-    """Make the artifact anew in `folder`, a throw-away copy of a workspace.
+    task: Task,
+    start: StoredTree | Path,
+    sandbox: Sandbox,
+    cpus: Sequence[int],
+    gpus: Sequence[str],
+    temp: Path,
+) -> tuple[RunOnceResult, str | None]:
+    """Make the artifact anew. `start` and `temp` are as for `run_once`.
 
-    Also gives why that failed, if it did, in words that the agent may hear. When the task has `inputs`,
-    neither the completion's output nor anything left in `folder` may reach the agent.
+    Also returns why that failed, if it did, in words that the agent may be told. When the task has `inputs`,
+    nothing else of the result may reach the agent: no output, no exit code and no file.
     """
     assert task.rebuild is not None
     step = task.rebuild
     name = task.info.artifact
-    await in_thread(_clear, task, folder)
     clean = msgspec.structs.replace(
         sandbox,
         network=False,
@@ -145,30 +148,21 @@ async def rebuild(
         cpus=tuple(cpus),
         gpus=tuple(gpus[: step.gpus]),
     )
-    completion = await run_command(folder, launch, clean, scratch)
-    if completion.outcome == "timed_out":
+    result = await run_once(start, launch, clean, temp, name)
+    if result.failure is None:
+        return result, None
+    if result.completion.outcome == "timed_out":
         problem = f"did not finish in {step.timeout}"
-    elif completion.exit_code != 0:
-        problem = "ran out of memory" if completion.outcome == "out_of_memory" else "failed"
-    elif os.path.realpath(folder / name) != str(folder.resolve() / name):
-        problem = f"made {name} through a symbolic link"
-    elif not os.path.exists(folder / name):
+    elif result.completion.outcome == "out_of_memory":
+        problem = "ran out of memory"
+    elif result.failure.kind == "failed":
+        problem = "failed"
+    elif result.failure.kind == "missing":
         problem = f"did not write {name}"
     else:
-        return completion, None
+        problem = result.failure.reason
     if task.inputs:
-        told = "Its output is withheld, as it saw private inputs. Try it on an inputs/ folder of your own."
+        output = "Its output is withheld, as it saw private inputs. Try it on an inputs/ folder of your own."
     else:
-        told = f"Its output:\n{clip(completion.output, MAX_MESSAGE)}"
-    return completion, f"the rebuild step `{step.command}` {problem}. {told}"
-
-
-def _clear(task: Task, folder: Path) -> None:
-    """Remove the old artifact, and any stand-in for the inputs, without following a link out of `folder`."""
-    artifact = Path(task.info.artifact)
-    for parent in reversed(artifact.parents[:-1]):
-        if (folder / parent).is_symlink():
-            remove(folder / parent)
-    remove(folder / artifact)
-    if task.inputs:
-        remove(folder / "inputs")
+        output = f"Its output:\n{clip(result.completion.output, MAX_MESSAGE)}"
+    return result, f"the rebuild step `{step.command}` {problem}. {output}"

@@ -14,7 +14,10 @@ ANSWERS = "id,y\n1,0\n2,1\n3,0\n4,1\n"
 
 
 def findings(task, python=sys.executable):
-    return [(finding.fatal, finding.message) for finding in asyncio.run(quick_findings(task, str(python)))]
+    return [
+        (finding.status == "failed", finding.message)
+        for finding in asyncio.run(quick_findings(task, str(python)))
+    ]
 
 
 def checked(source, *options):

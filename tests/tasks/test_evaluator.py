@@ -104,8 +104,8 @@ def test_the_old_artifact_does_not_survive_a_rebuild(tmp_path):
 
 
 def test_a_failed_rebuild_shows_its_output_only_without_private_inputs(tmp_path):
-    completion, failure = rebuilding(tmp_path / "a", "cat inputs/x; exit 83")
-    assert "SECRET" in completion.output
+    result, failure = rebuilding(tmp_path / "a", "cat inputs/x; exit 83")
+    assert "SECRET" in result.completion.output
     assert "SECRET" not in failure
     assert "83" not in failure
     assert "oops" in rebuilding(tmp_path / "b", "echo oops; exit 1", inputs="")[1]
