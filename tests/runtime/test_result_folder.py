@@ -119,3 +119,26 @@ def test_code_that_is_slow_to_copy_does_not_overrun_the_time_and_a_resume_comple
         cli("resume", out)
     assert contents(out / "result" / "code") == contents(out / "workers" / "w0")
     assert "code is missing" not in (out / "result" / "summary.md").read_text()
+
+
+def test_a_link_that_leads_out_of_the_code_is_left_out(toy, out):
+    inside = {"near": "sub/x", "sub/up": "..", "sub/far": "up/near", "dangling": "not-yet", "turned": "near"}
+    outside = {
+        "absolute": "$PWD/answer.txt",
+        "log": "../../events.db",
+        "sub/parent": "../..",
+        "chained": "log",
+        "detour": "sub/up/..",  # Read as text, this one stays inside.
+        "later": "not-yet/../../summary.md",
+        "loop": "loop",
+    }
+    links = "; ".join(f"ln -s {target} {name}" for name, target in (inside | outside).items())
+    first = calls(call("bash", command=f"mkdir sub; echo x > sub/x; {links}"), answer(9))
+    second = calls(call("bash", command="ln -sfn ../../workers turned"), answer(8))
+    with Scripted([first, second]) as server:
+        research(toy, out, server, "--max-calls", 2)
+    code = out / "result" / "code"
+    kept = {name for name in contents(code) if (code / name).is_symlink()}
+    assert kept == inside.keys() - {"turned"}
+    assert (code / "sub" / "far").read_text() == "x\n"
+    assert all((out / "workers" / "w0" / name).is_symlink() for name in outside)

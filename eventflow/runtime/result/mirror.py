@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 from eventflow.compute.files import remove
+from eventflow.runtime.result.links import TreeLinks
 from eventflow.store import files, trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.files import Known
@@ -20,20 +21,31 @@ class Mirror:
         self._known = Known()
 
     def update(self, path: Path, tree: str, max_bytes: int | None, cancelled: threading.Event | None) -> None:
-        """Files and hidden folders over `max_bytes` are left out. A cancelled update can be resumed."""
+        """A cancelled update can be resumed.
+
+        Left out are files and hidden folders over `max_bytes`, and symlinks that lead out of the tree.
+        """
         trees.measure(self._blobs, tree)
         restorer = Restorer(self._blobs, lambda _: False, cancelled)
-        self._folder(restorer, path, tree, 0o755, self._known, max_bytes)
+        update = _Update(restorer, TreeLinks(self._blobs, tree), max_bytes)
+        update.folder(path, (), tree, 0o755, self._known)
 
-    def _folder(
-        self, restorer: Restorer, path: Path, tree: str, mode: int, known: Known, max_bytes: int | None
-    ) -> None:
+
+class _Update:
+    def __init__(self, restorer: Restorer, links: TreeLinks, max_bytes: int | None) -> None:
+        self._restorer = restorer
+        self._links = links
+        self._max_bytes = max_bytes
+
+    def folder(self, path: Path, names: tuple[bytes, ...], tree: str, mode: int, known: Known) -> None:
+        """Make `path` equal to `tree`, the folder that `names` lead to from the root."""
+        restorer = self._restorer
         files.check_cancelled(restorer.cancelled)
         if path.is_symlink() or not path.is_dir():
             remove(path)
             path.mkdir(parents=True)
-        listing = trees.entries(self._blobs, tree)
-        wanted = {os.fsdecode(entry.name): entry for entry in listing if _fits(entry, max_bytes)}
+        listing = trees.entries(restorer.store, tree)
+        wanted = {os.fsdecode(entry.name): entry for entry in listing if self._is_wanted(names, entry)}
         fd, _ = files.unlock_folder(str(path), None)
         try:
             present = set(os.listdir(fd))
@@ -44,7 +56,7 @@ class Mirror:
             for name, entry in wanted.items():
                 if entry.kind == "dir":
                     below = known.folders.setdefault(name, Known())
-                    self._folder(restorer, path / name, entry.hash, entry.mode, below, max_bytes)
+                    self.folder(path / name, (*names, entry.name), entry.hash, entry.mode, below)
                     continue
                 found = os.lstat(name, dir_fd=fd) if name in present else None
                 if found and known.files.get(name) == (files.signature(found), entry):
@@ -57,8 +69,9 @@ class Mirror:
         finally:
             os.close(fd)
 
-
-def _fits(entry: trees.Entry, max_bytes: int | None) -> bool:
-    if max_bytes is None or entry.size <= max_bytes:
-        return True
-    return entry.kind == "dir" and not entry.name.startswith(b".")
+    def _is_wanted(self, folder: tuple[bytes, ...], entry: trees.Entry) -> bool:
+        if entry.kind == "link":
+            return self._links.stays_inside((*folder, entry.name))
+        if self._max_bytes is None or entry.size <= self._max_bytes:
+            return True
+        return entry.kind == "dir" and not entry.name.startswith(b".")

@@ -1,8 +1,9 @@
 """What a run's result means, in words."""
 
-from eventflow.core.final_answer import Skipped
+from eventflow.core.final_answer import Answer, Skipped
 from eventflow.core.state import RunState
 from eventflow.core.units import format_error, format_score, format_size, headline
+from eventflow.core.values import Evidence
 from eventflow.runtime.result.folder import MAX_CODE_BYTES
 
 
@@ -19,31 +20,40 @@ def validation(state: RunState) -> list[str]:
     error = f" ± {format_error(evidence.std_error)}" if evidence.std_error else ""
     lines = [f"Best: stage {best.number}, {metric} {format_score(best.score)}{error} ({better} is better)."]
     if evidence.holdout is not None:
-        use = (
-            "The run went on after a blend had used those rows, so it is no longer independent."
-            if state.holdout_used
-            else "This is the figure to report."
-        )
-        lines.append(
-            f"On holdout rows that no researcher saw, it scores {format_score(evidence.holdout)}. {use}"
-        )
-        # The difference of two such scores has a standard error about 1.4 times as large.
-        if evidence.std_error and abs(evidence.holdout - best.score) > 3 * evidence.std_error:
-            lines.append(
-                "Search and holdout are further apart than chance explains, so treat both with care."
-            )
+        lines += _holdout_lines(evidence, best.score, reused=state.holdout_used)
     if floor:
         beaten = "Nothing beat the floor" if floor.number == best.number else "It beats the floor"
         lines.append(f"{beaten}: {format_score(floor.score)}, set by stage {floor.number} without a model.")
     if answer.pooled_score is not None:
-        count = len(answer.members)
-        refitted = f", {len(answer.refitted)} of them" if 0 < len(answer.refitted) < count else ","
-        refitted = f"{refitted} trained again on all rows" if answer.refitted else ""
-        lines.append(
-            f"The final answer {f'blends {count} results' if count > 1 else 'is a single result'}{refitted}. "
-            f"Its own score, {format_score(answer.pooled_score)}, is optimistic, as those rows chose it."
-        )
+        lines.append(_answer_line(answer, answer.pooled_score))
     return [*lines, *map(_skipped, answer.skipped)]
+
+
+def _holdout_lines(evidence: Evidence, score: float, *, reused: bool) -> list[str]:
+    assert evidence.holdout is not None
+    if reused:
+        advice = "The run went on after a blend had used those rows, so it is no longer independent."
+    else:
+        advice = "This is the figure to report."
+    lines = [f"On holdout rows that no researcher saw, it scores {format_score(evidence.holdout)}. {advice}"]
+    # The difference of two such scores has a standard error about 1.4 times as large.
+    if evidence.std_error and abs(evidence.holdout - score) > 3 * evidence.std_error:
+        lines.append("Search and holdout are further apart than chance explains, so treat both with care.")
+    return lines
+
+
+def _answer_line(answer: Answer, score: float) -> str:
+    members = len(answer.members)
+    refitted = len(answer.refitted)
+    what = f"blends {members} results" if members > 1 else "is a single result"
+    if 0 < refitted < members:
+        what += f", {refitted} of them trained again on all rows"
+    elif refitted:
+        what += ", trained again on all rows"
+    return (
+        f"The final answer {what}. "
+        f"Its own score, {format_score(score)}, is optimistic, as those rows chose it."
+    )
 
 
 def _skipped(skipped: Skipped) -> str:
@@ -71,7 +81,8 @@ def summarize(state: RunState) -> str:
         lines.append(f"| {member.name} | {weight:.2f} | {format_score(member.score)} | `{command}` |")
     lines += [
         "",
-        f"`code/` holds the code that made it, without files over {format_size(MAX_CODE_BYTES)}.",
+        f"`code/` holds the code that made it, without files over {format_size(MAX_CODE_BYTES)} "
+        "or links that lead out of it.",
         "`eventflow replay RUN --to stage:N --into DIR` writes a stage's whole workspace.",
     ]
     return "\n".join([*lines, ""])
