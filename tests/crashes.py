@@ -87,15 +87,15 @@ class Ordeal:
                 patience=99,
                 sandbox=choose_mode("auto") or "none",
             )
-            while self._live(options, die_at, kill=self.kills < kills):
+            while self._run_controller(options, die_at, kill=self.kills < kills):
                 self.kills = self.kills + 1
                 die_at = 0
         assert server.refusals == []
         self._check(len(server.requests))
         return self.kills
 
-    def _live(self, options, die_at, kill):
-        """One life of the controller. True if it was killed."""
+    def _run_controller(self, options, die_at, kill):
+        """Start or resume the run in a new process. True if that was killed."""
         before = self.logged.value
         process = _CONTEXT.Process(
             target=_controller, args=(self.task, self.out, options, self.logged, die_at)
@@ -128,14 +128,14 @@ class Ordeal:
 
         replies = [reply for reply in events_of(out, ev.ModelReplied) if reply.purpose == "act"]
         asked = Counter(one.id for reply in replies for one in reply.calls)
-        assert Counter(one.call_id for one in events_of(out, ev.ToolAnswered)) == asked, (
-            "not one answer a call"
-        )
+        answered = Counter(one.call_id for one in events_of(out, ev.ToolAnswered))
+        assert answered == asked, "a tool call did not get exactly one answer"
         recorded = {re.search(r"token\d+\.", reply.calls[0].action.command)[0] for reply in replies}
-        bought = set()
+        followed = set()
         for token, previous in self.follows.items():
-            assert previous is None or previous not in bought, "a recorded reply was asked for again"
-            bought |= {previous} if token in recorded else set()
+            assert previous is None or previous not in followed, "a recorded reply was asked for again"
+            if token in recorded:
+                followed.add(previous)
 
         with runs.take_over(out) as controller:
             for blob in column(

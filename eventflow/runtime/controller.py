@@ -26,7 +26,7 @@ _CACHE_EVERY = 2_000
 
 
 class Controller:
-    """Everything runs on one asyncio loop, and `record` never awaits, so the state is never seen half-way."""
+    """Everything runs on one asyncio loop, and `record` never awaits, so no one sees a half-made state."""
 
     def __init__(self, history: History, state: RunState, listener: Listener | None = None) -> None:
         assert history.folder is not None
@@ -39,8 +39,8 @@ class Controller:
         self._running: dict[Effect, asyncio.Task[None]] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
-        self._bug: BaseException | None = None
-        self._beside: list[asyncio.Task[None]] = []
+        self._error: BaseException | None = None
+        self._background: list[asyncio.Task[None]] = []
         self.on_reserve_spent: Callable[[DiskFullError], None] = lambda _: None
         history.blobs.on_disk_full = self._spend_reserve
 
@@ -70,35 +70,36 @@ class Controller:
         if self.state.halted:
             self._wake.set()
 
-    def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
+    def run_in_background(self, work: Coroutine[Any, Any, None]) -> None:
         """Start work that no event asks for. It is cancelled when `run` ends."""
-        self._beside.append(asyncio.create_task(work))
-        self._beside[-1].add_done_callback(self._check)
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._check)
+        self._background.append(task)
 
     async def run(self, perform: Perform) -> None:
         """Until the run has halted. Nothing that it started is left when this returns or raises."""
         self._perform = perform
         try:
             self.settle()
-            while self._bug is None and (self._running or not self.state.halted):
+            while self._error is None and (self._running or not self.state.halted):
                 self._wake.clear()
                 wait_s = (next_deadline_ms(self.state) - self.now_ms()) / 1000
                 timer = asyncio.get_running_loop().call_later(min(wait_s, _POLL_S), self._wake.set)
                 await self._wake.wait()
                 timer.cancel()
                 self._take_inputs()
-            if self._bug:
-                raise self._bug
+            if self._error:
+                raise self._error
         finally:
             self._perform = None
-            for task in (*self._running.values(), *self._beside):
+            for task in (*self._running.values(), *self._background):
                 task.cancel()
-            if leftovers := {*self._running.values(), *self._beside, *self._cancelled}:
+            if leftovers := {*self._running.values(), *self._background, *self._cancelled}:
                 await asyncio.wait(leftovers, timeout=_CANCEL_S)
         self.history.save_state(self.state)
 
     def _take_inputs(self) -> None:
-        if self._bug:
+        if self._error:
             return
         for request in take_requests(self.folder):
             if isinstance(request, ev.PauseRequested):
@@ -113,8 +114,8 @@ class Controller:
 
         Each event is a commit of its own. The last of a chain syncs them all, before any effect starts.
         """
-        if self._bug:
-            raise self._bug
+        if self._error:
+            raise self._error
         try:
             following = decide(evolve(self.state, event))
             try:
@@ -136,6 +137,7 @@ class Controller:
         self.on_reserve_spent(error)
 
     def _reconcile(self, perform: Perform) -> None:
+        """Start the effects that the state asks for, and cancel those that it no longer does."""
         wanted = effects(self.state)
         for effect in self._running.keys() - wanted:
             task = self._running.pop(effect)
@@ -154,5 +156,5 @@ class Controller:
             self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
-        self._bug = self._bug or error
+        self._error = self._error or error
         self._wake.set()

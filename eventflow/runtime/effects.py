@@ -22,7 +22,7 @@ from eventflow.runtime.space import Space
 from eventflow.runtime.workspaces import Workspaces
 from eventflow.tasks.listing import walk
 
-# These store blobs before they log them, or count on blobs that a drop could take.
+# These store blobs before they log them, or read blobs that a gc could delete.
 _USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix")
 
 
@@ -40,7 +40,7 @@ class EffectRunner:
     async def run(self) -> None:
         """Until the run has halted, with its answer in place."""
         publishing = asyncio.create_task(self._publisher.run())
-        self._controller.run_beside(self._space.watch())
+        self._controller.run_in_background(self._space.watch())
         try:
             await self._controller.run(self._perform)
         finally:
@@ -52,7 +52,7 @@ class EffectRunner:
 
     async def _perform(self, effect: Effect) -> None:
         worker = self._state.workers.get(effect.worker or "")
-        slot = worker and worker.workspace.slot
+        slot = worker.workspace.slot if worker else None
         try:
             await self._space.with_room(lambda: self._attempt(effect), lambda: self._may_repeat(effect))
         except WorkspaceLostError as error:
@@ -66,7 +66,8 @@ class EffectRunner:
 
     async def _attempt(self, effect: Effect) -> None:
         rebuilds = effect.kind == "evaluate" and self._state.task.rebuild
-        async with self._space.using_store() if effect.kind in _USE_STORE or rebuilds else nullcontext():
+        uses_store = effect.kind in _USE_STORE or rebuilds
+        async with self._space.using_store() if uses_store else nullcontext():
             if effect.worker:
                 await self._for_worker(effect, self._state.workers[effect.worker])
             elif effect.kind == "gc":
@@ -127,8 +128,9 @@ class EffectRunner:
         if lost := self._workspaces.open.pop(worker.name, None):
             await lost.close()
         # A folder from before the move to a cluster would later pass for the user's newer edits.
+        local = folder.workspace(worker.name)
         with suppress(FileNotFoundError):
-            (local := folder.workspace(worker.name)).rename(f"{local}.before-event-{self._state.seq}")
+            local.rename(f"{local}.before-event-{self._state.seq}")
         self._workspaces.open[worker.name], slot = await cluster.place(
             self._controller.history.blobs,
             worker.workspace.tree,
@@ -139,10 +141,12 @@ class EffectRunner:
         self._controller.record(ev.SlotReserved(worker=worker.name, slot=slot))
 
     def _public_files(self) -> dict[str, str]:
-        """The data that a command here could read. A link among it must not carry a private file out."""
+        """The data that a command here could read. A symlink to a private file is left out."""
         sandbox = self._context.sandbox
-        view = shared_view(sandbox)[0]
-        files = walk(Path(sandbox.data)) if sandbox.data else ()
+        if not sandbox.data:
+            return {}
+        view, _ = shared_view(sandbox)
+        files = walk(Path(sandbox.data))
         return {name: path for name, path in files if access(view, os.path.realpath(path)) == "read"}
 
     async def _drop_on_nodes(self, blobs: Sequence[str]) -> None:

@@ -8,12 +8,13 @@ import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
+from eventflow.store.atomic import write_atomically
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
 
 Request = ev.Steered | ev.RewindRequested | ev.StopRequested | ev.PauseRequested
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 
 def deliver(folder: RunFolder, request: Request) -> bool:
@@ -23,9 +24,8 @@ def deliver(folder: RunFolder, request: Request) -> bool:
     path = folder.path / "requests" / f"{time.time_ns()}-{os.getpid()}.json"
     with disk_errors(path):
         path.parent.mkdir(exist_ok=True)
-        path.with_suffix(".new").write_bytes(ev.encode(request))
-        path.with_suffix(".new").rename(path)
-    deadline = time.monotonic() + _PATIENCE_S
+        write_atomically(path, ev.encode(request))
+    deadline = time.monotonic() + _TIMEOUT_S
     try:
         while path.exists() and (holder := folder.holder()):
             if time.monotonic() > deadline:
@@ -33,7 +33,7 @@ def deliver(folder: RunFolder, request: Request) -> bool:
             time.sleep(0.02)
         return not path.exists()
     finally:
-        path.unlink(missing_ok=True)  # Left behind, it would take the next resume by surprise.
+        path.unlink(missing_ok=True)  # Otherwise the next resume would act on it.
 
 
 def take_requests(folder: RunFolder) -> Iterator[Request]:

@@ -1,4 +1,4 @@
-"""Checking what a run is given, and preparing what it works with, before anything is logged or bought."""
+"""Checking what a run is given, and preparing what it works with, before any event or model call."""
 
 import asyncio
 import dataclasses
@@ -72,7 +72,7 @@ def prepare(
     pool = probe_pool(options.cpus, None if options.ray else options.gpus)
     task, fingerprinter, fingerprints = checked_task(plugins, source, options, folder.path, earlier)
     info = _info_for_the_log(task, earlier)
-    researchers = _line_up(plugins, chosen, task, source, options)
+    researchers = _researchers_in_order(plugins, chosen, task, source, options)
     notices = list(task.notices) if earlier is None else []
     sandbox = make_sandbox(task, options, folder.path, notices, trusted=chosen is None)
     notices += sandbox_notices(options.sandbox, sandbox)
@@ -80,14 +80,13 @@ def prepare(
         pool = _usable_pool(pool, options, sandbox, earlier, notices)
     if kind := folder.network_file_system():
         notices.append(f"{folder.path} is on {kind}. While the run is live, read it only on this host.")
-    if task.info.evaluation_gpus > len(pool.gpus):
-        raise EventflowError(
-            f"The task's scoring needs {task.info.evaluation_gpus} GPUs, and the run has {len(pool.gpus)}. "
-            "Name more with --gpus; `eventflow doctor` says why any is left out."
-        )
+    _require_gpus(task, pool)
     cluster = plugins.connect_cluster(options, sandbox) if options.ray and not idle else None
     if cluster:
         notices += cluster.notices
+        environment = cluster.environment
+    else:
+        environment = probe_environment(sandbox.python, pool, sandbox.mounts)
     setup = ev.Setup(
         version=__version__,
         policy_version=POLICY_VERSION,
@@ -96,9 +95,7 @@ def prepare(
         task=info,
         fingerprint=earlier.fingerprint if earlier else combined(fingerprints),
         fingerprints=fingerprints,
-        environment=cluster.environment
-        if cluster
-        else probe_environment(sandbox.python, pool, sandbox.mounts),
+        environment=environment,
         pool=pool,
         sandbox=cluster.enforcement if cluster else enforcement(sandbox),
         windows=asyncio.run(_windows(researchers[-1])),
@@ -124,13 +121,23 @@ def _require_utf8(source: str, options: Options) -> None:
         raise EventflowError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
 
 
-def _line_up(
+def _require_gpus(task: Task, pool: Pool) -> None:
+    if task.info.evaluation_gpus > len(pool.gpus):
+        raise EventflowError(
+            f"The task's scoring needs {task.info.evaluation_gpus} GPUs, and the run has {len(pool.gpus)}. "
+            "Name more with --gpus; `eventflow doctor` says why any is left out."
+        )
+
+
+def _researchers_in_order(
     plugins: Plugins, chosen: Researcher | None, task: Task, source: str, options: Options
 ) -> list[Researcher]:
     """The researchers in the order that they work. With none chosen, the one that sets the floor is alone."""
     first = next(filter(None, (make(task) for make in plugins.floor_setters)), None)
+    if chosen and first and options.baseline:
+        return [first, chosen]
     if chosen:
-        return [first, chosen] if first and options.baseline else [chosen]
+        return [chosen]
     if first is None or needs_model(source):
         raise EventflowError(
             f"{task.info.name} needs a language model. Set OPENAI_API_KEY, or --base-url for a local server, "
@@ -172,23 +179,20 @@ def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *
     for name in options.pass_env:
         if name not in os.environ:
             notices.append(f"--pass-env {name} passes nothing, as that variable is not set.")
-    others = [home.parent] if home.parent.name == "runs" else []
+    other_runs = [home.parent] if home.parent.name == "runs" else []
     return Sandbox(
         mode=mode or "none",
         python=options.python or sys.executable,
         network=options.network,
         data=str(task.data.resolve()) if task.data else None,
         mounts=options.mounts,
-        hidden=tuple(str(path.resolve()) for path in (home, *others, *task.hidden)),
+        hidden=tuple(str(path.resolve()) for path in (home, *other_runs, *task.hidden)),
         pass_env=options.pass_env,
     )
 
 
 def with_absolute_paths(options: Options) -> Options:
     """Options that hold from any folder and in any shell, since a resume may be typed elsewhere."""
-    python = options.python and os.path.expanduser(options.python)
-    if python and os.path.isdir(python):
-        python = os.path.join(python, "bin", "python")
     base_url = options.base_url
     if not base_url and names_a_model(options):
         base_url = os.environ.get("OPENAI_BASE_URL")
@@ -196,11 +200,21 @@ def with_absolute_paths(options: Options) -> Options:
         options,
         team=options.team if options.team in BUILTIN_TEAMS else str(team_file(options.team)),
         ray=options.ray or None,
-        python=python and os.path.abspath(shutil.which(python) or python),
+        python=_absolute_python(options.python),
         mounts=tuple(os.path.abspath(os.path.expanduser(mount)) for mount in options.mounts if mount),
         pass_env=tuple(filter(None, options.pass_env)),
         base_url=base_url or None,
     )
+
+
+def _absolute_python(given: str | None) -> str | None:
+    """`given` is a program's name or path, or the folder of a virtual environment."""
+    if not given:
+        return given
+    python = os.path.expanduser(given)
+    if os.path.isdir(python):
+        python = os.path.join(python, "bin", "python")
+    return os.path.abspath(shutil.which(python) or python)
 
 
 def drift(before: Environment, now: Environment) -> tuple[str, ...]:
@@ -232,8 +246,10 @@ def _texts(value: Any) -> Iterator[str]:
     """The strings in a JSON value."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _texts(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from _texts(item)
 
 
@@ -243,6 +259,6 @@ def _for_the_log(options: Options) -> Options:
         url = url.replace(f":{password}@", f":{WITHHELD}@")
     return replace(
         options,
-        base_url=url and redact(url),
+        base_url=redact(url) if url else url,
         model_options=without_secrets(options.model_options, named=True),
     )

@@ -28,7 +28,7 @@ def is_disk_full(error: Exception) -> bool:
 
 
 def gc_reserve(folder: RunFolder) -> Path:
-    """Room that only `gc` takes. A run spends its own reserve on the pause, and anything may then fill it."""
+    """A file that holds disk space for `gc`. The run's own reserve is used up when the run pauses."""
     return folder.cache / "reserve"
 
 
@@ -57,8 +57,8 @@ class Space:
         self._users = 0
         self._unused = asyncio.Event()
         self._unused.set()
-        self._drops = 0  # Those that freed something.
-        self._last_look: tuple[int, int] | None = None  # Free and stored bytes after the last drop.
+        self._drops = 0  # Counts those that freed something.
+        self._after_last_drop: tuple[int, int] | None = None  # Free bytes and stored bytes.
         self._log_error: DiskFullError | None = None
 
     @asynccontextmanager
@@ -74,7 +74,7 @@ class Space:
                 self._unused.set()
 
     @asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
+    async def _exclusive(self) -> AsyncIterator[None]:
         async with self._dropping:
             await self._unused.wait()
             yield
@@ -94,7 +94,7 @@ class Space:
                     raise
 
     def reserve_spent(self, error: DiskFullError) -> None:
-        """The log found no room, and now lives on its reserve. Any thread may call this."""
+        """The log found no room, and has used its reserve. Any thread may call this."""
         self._log_error = error
 
     async def watch(self) -> None:
@@ -104,7 +104,7 @@ class Space:
             try:
                 if error := self._log_error:
                     await self._renew_reserve(error)
-                elif self._worth_a_look():
+                elif self._should_drop():
                     # The run pauses only for a write of its own that fails.
                     with suppress(DiskFullError):
                         await self._make_room()
@@ -119,15 +119,15 @@ class Space:
         workspace_bytes = sum(worker.workspace.size_bytes for worker in self._state.workers.values())
         return disk.free < min(disk.total // 4, _MARGIN_BYTES) + 2 * workspace_bytes
 
-    def _worth_a_look(self) -> bool:
+    def _should_drop(self) -> bool:
         """Finding what can go reads the whole log, so a disk that stays low is not searched all the time."""
         if self._state.status not in ("researching", "closing") or not self.is_low():
             return False
         if self._users:  # Waiting for one, which may be a long rerun, would hold up all the others.
             return False
-        if self._last_look is None:
+        if self._after_last_drop is None:
             return True
-        free_bytes, stored_bytes = self._last_look
+        free_bytes, stored_bytes = self._after_last_drop
         grown_bytes = self._state.disk.stored_bytes - stored_bytes
         return self._free_bytes() < free_bytes // 2 or grown_bytes > free_bytes // 8
 
@@ -140,12 +140,12 @@ class Space:
 
     async def gc(self) -> None:
         """The drop that `--disk` asks for."""
-        async with self._alone():
+        async with self._exclusive():
             await self._drop()
             self._record_gc()
 
     async def _make_room(self) -> None:
-        async with self._alone():
+        async with self._exclusive():
             try:
                 if (spare := spare_folder(self._folder)).exists():
                     await in_thread(remove, spare)
@@ -153,9 +153,10 @@ class Space:
                 if await self._drop():
                     self._record_gc()
             finally:
-                self._last_look = (self._free_bytes(), self._state.disk.stored_bytes)
+                self._after_last_drop = (self._free_bytes(), self._state.disk.stored_bytes)
 
     async def _drop(self) -> bool:
+        """Delete the blobs that nothing needs, as `gc` does. False if there were none."""
         history = self._controller.history
         while True:
             live = set(live_trees(self._state))

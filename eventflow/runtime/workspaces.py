@@ -56,10 +56,12 @@ class Workspaces:
             self._controller.pause("task_changed", detail)
             return
         if worker.workspace.unsettled and not opened.current and await self.of(worker).exists():
-            await self._snapshot(
-                worker, worker.workspace.unsettled, None
-            )  # The run was halted in this very restore.
-        await (self._present(worker) if opened.current else self.of(worker).restore(tree))
+            # The run was halted during this restore.
+            await self._snapshot(worker, worker.workspace.unsettled, None)
+        if opened.current:
+            await self._ensure_exists(worker)
+        else:
+            await self.of(worker).restore(tree)
         size_bytes = trees.total_size(trees.entries(self._blobs, tree))
         self._record(
             ev.WorkspaceRestored(
@@ -70,35 +72,37 @@ class Workspaces:
     async def capture(self, worker: Worker) -> None:
         request = worker.request
         assert isinstance(request, ev.SnapshotRequested)
-        await self._present(worker)
+        await self._ensure_exists(worker)
         await self._snapshot(worker, request.cause, request.only)
 
     async def undo(self, worker: Worker) -> None:
         refused = worker.request
         assert isinstance(refused, ev.WritesRefused)
-        await self._present(worker)
+        await self._ensure_exists(worker)
         await self.of(worker).restore(refused.tree, refused.paths)
         await self._snapshot(worker, "undo", refused.paths if self._state.commands_of(worker) else None)
 
-    async def _present(self, worker: Worker) -> None:
-        """Rebuild a workspace that is gone. The mark keeps a half-built one from passing for hand edits."""
-        mark = self._controller.folder.cache / f"{worker.name}.rebuilding"
-        if mark.exists() or not await self.of(worker).exists():
-            mark.parent.mkdir(exist_ok=True)
-            mark.touch()
+    async def _ensure_exists(self, worker: Worker) -> None:
+        """Rebuild a workspace that is gone. A marker file tells a half-built one from the user's edits."""
+        marker = self._controller.folder.cache / f"{worker.name}.rebuilding"
+        if marker.exists() or not await self.of(worker).exists():
+            marker.parent.mkdir(exist_ok=True)
+            marker.touch()
             await self.of(worker).restore(worker.workspace.tree)
-            mark.unlink()
+            marker.unlink()
 
     async def _snapshot(self, worker: Worker, cause: ev.SnapshotCause, only: tuple[str, ...] | None) -> None:
         taken = await self.of(worker).snapshot(worker.workspace.tree, only)
+        if taken.tree == worker.workspace.tree:
+            artifact = worker.workspace.artifact
+        else:
+            artifact = self._artifact(taken.tree)
         self._record(
             ev.SnapshotTaken(
                 worker=worker.name,
                 cause=cause,
                 tree=taken.tree,
-                artifact=worker.workspace.artifact
-                if taken.tree == worker.workspace.tree
-                else self._artifact(taken.tree),
+                artifact=artifact,
                 settled=only is None,
                 changes=taken.changes,
                 left_out=taken.left_out[:_LEFT_OUT_NAMED],
@@ -119,9 +123,9 @@ class Workspaces:
         assert lease is not None
         if (deadline_ms := research_deadline_ms(state)) is not None:
             timeout_ms = min(timeout_ms, max(deadline_ms - state.clock_ms, 0) + _STOP_MARGIN_MS)
-        machine_bytes = (
-            None if worker.workspace.slot else round(state.setup.environment.memory_bytes * _MEMORY_SHARE)
-        )
+        machine_bytes = None
+        if not worker.workspace.slot:
+            machine_bytes = round(state.setup.environment.memory_bytes * _MEMORY_SHARE)
         launch = Launch(
             id=command.seq,
             command=command.request.command,

@@ -47,20 +47,21 @@ def test_a_task_larger_than_the_window_stops_quickly_with_both_sizes(tmp_path, o
     task = toy_task(tmp_path / "toy")
     (task / "task.md").write_text("A very long brief. " * 3_000)
     with Scripted([error(400, "This model's maximum context length is 4096 tokens.")]) as server:
-        result = cli("run", task, "--out", out, *with_model(server), *["--context", 4096] * stated, code=1)
+        options = ["--context", 4096] if stated else []
+        result = cli("run", task, "--out", out, *with_model(server), *options, code=1)
     assert len(server.requests) == (0 if stated else 1)
     assert "window of 4096 tokens" in result.stdout and "take about 17" in result.stdout
 
 
 @pytest.mark.parametrize("failure", [error(500), say(""), error(400, "no tools, no service")])
-def test_a_rule_folds_when_the_folding_call_fails(toy, out, failure):
+def test_a_rule_compacts_when_the_compacting_call_fails(toy, out, failure):
     play = playing([answer(1), *chatty(20)])
     with Scripted(lambda request: play(request) if offered(request) else failure) as server:
         research(toy, out, server, "--max-calls", 16, "--context", 6_000)
-    folds = events_of(out, ev.PromptCompacted)
-    assert folds and {fold.by for fold in folds} == {"rule"}
-    assert "answer.txt" in folds[0].text
-    assert any(folds[0].text in text_of(request) for request in server.requests if offered(request))
+    compactions = events_of(out, ev.PromptCompacted)
+    assert compactions and {one.by for one in compactions} == {"rule"}
+    assert "answer.txt" in compactions[0].text
+    assert any(compactions[0].text in text_of(request) for request in server.requests if offered(request))
     assert_sound(out)
 
 

@@ -22,7 +22,7 @@ from eventflow.tasks.kind import TaskKind
 from eventflow.tasks.package import Task
 
 MAX_CODE_BYTES = 16 << 20  # Checkpoints and installed packages would make each new best slow to write.
-_MANY_ENTRIES = 1_000  # A smaller folder is written anew faster than a spare copy is worth keeping.
+_MANY_ENTRIES = 1_000  # A smaller folder is quick to write, so it needs no spare copy.
 _CODE_MISSING = """
 The code is missing from this folder, as the run's time ran out while it was being copied.
 `eventflow resume`, with no larger budget, writes it.
@@ -88,7 +88,7 @@ class ResultFolder:
                 text = summary + "".join(f"{line}\n" for line in notes)
                 if not with_code:
                     text += _CODE_MISSING
-                _free(self._draft / "summary.md").write_text(text, encoding="utf-8")
+                _unused_name(self._draft / "summary.md").write_text(text, encoding="utf-8")
                 _swap(self._draft, self._home)
                 replaced = self._shown
                 self._shown = {name: (path, self._spare_mirrors.pop(name)) for name, path in placed.items()}
@@ -135,7 +135,7 @@ class ResultFolder:
             write_artifact(self._blobs, answer.artifact, artifact)
             notes = self._kind.deliver(self._task, answer, artifact, self._draft, self._home)
         if with_code:
-            code = _free(self._draft / "code")
+            code = _unused_name(self._draft / "code")
             for index, (member, _) in enumerate(answer.members):
                 place(f"code-{index}", code / member.name if self._task.info.combinable else code)
         return placed, notes
@@ -148,8 +148,8 @@ class ResultFolder:
                 self._spare_mirrors[name] = mirror
 
 
-def _free(path: Path) -> Path:
-    """The artifact keeps its name, even if that is one of ours."""
+def _unused_name(path: Path) -> Path:
+    """If the artifact is itself named `code` or `summary.md`, eventflow's file gets a prefix."""
     return path.with_name(f"eventflow-{path.name}") if path.exists() else path
 
 

@@ -24,13 +24,13 @@ class Publisher:
         self._space = space
         self._result = ResultFolder(controller.history, context.task, context.kind)
         self._published: Answer | None = None
-        self._over = threading.Event()
+        self._halted = threading.Event()
         self._out_of_time = threading.Event()
         self._first_seq = controller.state.seq
 
     def finish(self) -> None:
         """The run has halted, so `run` returns once the last answer is in place."""
-        self._over.set()
+        self._halted.set()
         time_ms = self._state.options.time_ms
         # Resuming a run that has ended writes its result in full, however long that takes.
         if time_ms is not None and self._state.seq > self._first_seq:
@@ -39,7 +39,7 @@ class Publisher:
 
     async def run(self) -> None:
         while True:
-            last_round = self._over.is_set()
+            last_round = self._halted.is_set()
             if self._state.answer is not None and self._state.answer is not self._published:
                 try:
                     await self._space.with_room(self._publish, lambda: True)
@@ -47,7 +47,7 @@ class Publisher:
                     if last_round and self._state.status != "paused":
                         raise
                     self._space.pause_for(error)
-                    while not self._over.is_set():
+                    while not self._halted.is_set():
                         await asyncio.sleep(_POLL_S)
             elif not last_round:
                 await asyncio.sleep(_POLL_S)
@@ -59,12 +59,12 @@ class Publisher:
             answer = self._state.answer
             assert answer is not None
             summary = summarize(self._state)
-            whole = await in_thread(self._result.prepare, answer, self._out_of_time)
-            if self._over.is_set() and self._state.answer is not answer:
+            with_code = await in_thread(self._result.prepare, answer, self._out_of_time)
+            if self._halted.is_set() and self._state.answer is not answer:
                 return  # The last round builds on what has been prepared.
-            await in_thread(self._result.publish, answer, summary, whole)
+            await in_thread(self._result.publish, answer, summary, with_code)
             self._published = answer
-            if not (self._over.is_set() or self._space.is_low()):
+            if not (self._halted.is_set() or self._space.is_low()):
                 # The spare only saves time. If it cannot be written, the next answer's error says why.
                 with suppress(EventflowError):
-                    await in_thread(self._result.prepare_spare, answer, self._over)
+                    await in_thread(self._result.prepare_spare, answer, self._halted)
