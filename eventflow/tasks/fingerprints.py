@@ -19,12 +19,16 @@ from eventflow.tasks.listing import walk
 from eventflow.tasks.package import Task
 
 MAX_NAMES = 60  # For each of the five groups of files.
-SETTLED_NS = 2 * 10**9  # A file younger than this could change again within one tick of its clock.
+SETTLED_NS = 2 * 10**9  # A newer file could change again and keep its timestamps, so it is not cached.
 SCRATCH = "written by the evaluator"
 _CLOSED = ("data/", "private/", "inputs/")  # Where even a new file is a change.
 _PROGRAM = "the evaluator's code"
 _OTHER = "one of the package's other files"
 _CODE = (".py", ".sh", ".R", ".jl", ".js", ".c", ".cpp", ".rs", ".so", "task.toml", "task.md")
+# The folder depths at which a group's hashes may be combined, in the order that they are tried.
+_EACH_FILE = 99
+_DEPTHS = {_OTHER: (1,), _PROGRAM: (_EACH_FILE,)}
+_DEFAULT_DEPTHS = (_EACH_FILE, 2, 1)
 
 
 class StatCache(msgspec.Struct):
@@ -75,13 +79,16 @@ class Fingerprinter:
     def take(self, *, save: bool = True) -> dict[str, str]:
         """Without `save` nothing is written, and the hashes wait for the next call to store them."""
         with self._lock:
-            cache = self._cache = self._cache or StatCache.load(self._path)
+            if self._cache is None:
+                self._cache = StatCache.load(self._path)
+            cache = self._cache
             before = StatCache(dict(cache.hashes), dict(cache.written))
             cache.written |= self._task.written
             found: dict[str, str] = {}
             for label, files in self._groups(cache.written).items():
                 found |= _bounded({name: cache.hash(path) for name, path in files}, label)
-            found |= dict.fromkeys([name for name, old in cache.written.items() if old][:MAX_NAMES], SCRATCH)
+            overwritten = [name for name, existed in cache.written.items() if existed]
+            found |= dict.fromkeys(overwritten[:MAX_NAMES], SCRATCH)
             self._unsaved |= cache != before
             if save and self._unsaved:
                 cache.save(self._path)
@@ -96,9 +103,8 @@ class Fingerprinter:
             return groups | {"the source folder": task.built_from()}
         loose = [(name, path) for name, path in _loose_files(task) if path != str(self._path)]
         outside = [word for word in task.evaluator.command[1:] if word.startswith(("/", "../"))]
-        groups[_PROGRAM] = [(name, path) for name, path in loose if _is_code(task, name)] + [
-            (word, str(task.root / word)) for word in outside if word.endswith(_CODE)
-        ]
+        groups[_PROGRAM] = [(name, path) for name, path in loose if _is_code(task, name)]
+        groups[_PROGRAM] += [(word, str(task.root / word)) for word in outside if word.endswith(_CODE)]
         groups[_OTHER] = [
             (name, path)
             for name, path in loose
@@ -117,7 +123,8 @@ def _readable(name: str) -> str:
 
 
 def _is_code(task: Task, name: str) -> bool:
-    return name.endswith(_CODE) or not {name, f"./{name}"}.isdisjoint(task.evaluator.command)
+    command = task.evaluator.command
+    return name.endswith(_CODE) or name in command or f"./{name}" in command
 
 
 def _is_incidental(path: str) -> bool:
@@ -145,8 +152,8 @@ def _loose_files(task: Task) -> Iterator[tuple[str, str]]:
 
 
 def _bounded(hashes: dict[str, str], label: str) -> dict[str, str]:
-    """The hashes under their own names, or summed by folder until there are few enough."""
-    for depth in {_OTHER: (1,), _PROGRAM: (99,)}.get(label, (99, 2, 1)):
+    """The hashes under their own names, or combined by folder until there are few enough."""
+    for depth in _DEPTHS.get(label, _DEFAULT_DEPTHS):
         if len({_top(name, depth) for name in hashes}) <= MAX_NAMES:
             members: dict[str, dict[str, str]] = defaultdict(dict)
             for name, digest in hashes.items():
@@ -176,11 +183,12 @@ def first_difference(recorded: Mapping[str, str], found: Mapping[str, str]) -> s
             return f"{name} has changed"
     for name, digest in recorded.items():
         if name not in found and digest != SCRATCH:
-            # Files are summed under their folder once there are many.
+            # Hashes are combined under their folder once there are many.
             regrouped = any(
                 name.startswith(other) or other.startswith(name) for other in found if "/" in other
             )
             return f"{_top(name)} has changed" if regrouped else f"{name} is missing"
-    return next(
-        (f"{name} is new" for name in found if name not in recorded and name.startswith(_CLOSED)), None
-    )
+    for name in found:
+        if name not in recorded and name.startswith(_CLOSED):
+            return f"{name} is new"
+    return None

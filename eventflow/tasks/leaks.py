@@ -1,5 +1,6 @@
 """Ways in which a task's set-up would make its scores mean nothing."""
 
+import codecs
 import contextlib
 import csv
 import filecmp
@@ -45,16 +46,23 @@ def copied_answers(task: Task) -> list[str]:
     if not by_size:
         return []
     visible = [(f"start/{name}", f"{task.start}/{name}") for name in start_files(task)]
-    visible += walk(task.data, "data") if task.data else ()
+    if task.data:
+        visible += walk(task.data, "data")
     found = []
-    lines = functools.cache(_lines_hash)
+    lines_hash = functools.cache(_lines_hash)
     for name, path in visible:
         try:
             size = os.path.getsize(path)
-            text = size < MAX_TEXT_BYTES and name.endswith(_TEXT)
-            sizes = [other for other in by_size if 0.7 < size / other < 1.4] if text else [size]
-            for secret, place in (entry for other in sizes for entry in by_size.get(other, ())):
-                if lines(path) == lines(place) if text else filecmp.cmp(path, place, shallow=False):
+            is_text = size < MAX_TEXT_BYTES and name.endswith(_TEXT)
+            # Line endings may differ, so text is also compared with files of a similar size.
+            sizes = [other for other in by_size if 0.7 < size / other < 1.4] if is_text else [size]
+            candidates = [entry for other in sizes for entry in by_size.get(other, ())]
+            for secret, secret_path in candidates:
+                if is_text:
+                    same = lines_hash(path) == lines_hash(secret_path)
+                else:
+                    same = filecmp.cmp(path, secret_path, shallow=False)
+                if same:
                     found.append(f"{name} is a copy of {secret}, which the agent must not see. Remove it.")
         except OSError:
             continue  # What cannot be read here cannot be read by the agent.
@@ -77,7 +85,7 @@ def _answers_in_tables(secrets: list[tuple[str, str]], visible: list[tuple[str, 
     for name, (names, *lines) in itertools.islice(_tables(visible), MAX_TABLES):
         for secret, key_name, wanted, answers in sought:
             key = names.index(key_name) if key_name in names else 0
-            found = {line[key]: line for line in lines if line[key:] and line[key] in wanted}
+            found = {line[key]: line for line in lines if key < len(line) and line[key] in wanted}
             columns = zip(*(found.get(one, ()) for one in wanted), strict=False)
             if answers <= {tuple(map(_value, column)) for column in columns}:
                 yield f"{name} holds the answers of {secret}, which the agent must not see. Remove them."
@@ -87,8 +95,9 @@ def _tables(files: list[tuple[str, str]]) -> Iterator[tuple[str, list[list[str]]
     for name, path in files:
         with contextlib.suppress(OSError, UnicodeError, csv.Error):
             if name.endswith((".csv", ".tsv")) and os.path.getsize(path) < MAX_TEXT_BYTES:
+                delimiter = "\t" if name.endswith(".tsv") else ","
                 with open(path, encoding="utf-8-sig", newline="") as file:
-                    rows = [row for row in csv.reader(file, delimiter=",\t"[name.endswith(".tsv")]) if row]
+                    rows = [row for row in csv.reader(file, delimiter=delimiter) if row]
                 if rows:
                     yield name, rows
 
@@ -101,7 +110,9 @@ def _value(cell: str) -> str:
 
 
 def _lines_hash(path: str) -> int:
-    return hash(tuple(sorted(Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf").strip().splitlines())))
+    """A hash that ignores the order of lines, their endings and a byte order mark."""
+    lines = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).strip().splitlines()
+    return hash(tuple(sorted(lines)))
 
 
 def editable_installs(task: Task, python: str) -> list[str]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from eventflow.core.errors import EventflowError
 
-_LITTER = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
+_SKIPPED_NAMES = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
 
 
-def _is_foreign(names: set[str]) -> bool:
-    """Whether a folder with these entries is a run or a Python environment, that merely lies here."""
+def _is_run_or_environment(names: set[str]) -> bool:
+    """Whether a folder with these entries is a run or a Python environment, and so no part of the task."""
     is_run = "events.db" in names and bool(names & {"packs", "workers"})
     return is_run or bool(names & {"pyvenv.cfg", "conda-meta"})
 
@@ -32,9 +32,9 @@ def walk(path: Path, name: str = "", *, follow: bool = True) -> Iterator[tuple[s
     while pending:
         label, folder, followed = pending.pop()
         entries = _entries(folder)
-        if label and _is_foreign(set(entries)):
+        if label and _is_run_or_environment(set(entries)):
             continue
-        for own in sorted(entries.keys() - _LITTER):
+        for own in sorted(entries.keys() - _SKIPPED_NAMES):
             entry = entries[own]
             child = f"{label}/{own}" if label else own
             if not entry.is_symlink():
@@ -55,11 +55,11 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
 
 def unignored(folder: Path) -> list[str]:
     """The files and links under a folder; within a git repository, those that git does not ignore."""
-    top = (folder / ".git").exists()
+    is_repository = (folder / ".git").exists()
     if not shutil.which("git"):
-        if top:
+        if is_repository:
             raise EventflowError(f"{folder} is a git repository, but git is not installed. Install git.")
-    elif top or _git(folder, "check-ignore", "-q", ".").returncode == 1:
+    elif is_repository or _git(folder, "check-ignore", "-q", ".").returncode == 1:
         return _tracked_or_new(folder)
     return sorted(name for name, _ in walk(folder, follow=False))
 
@@ -76,7 +76,11 @@ def _tracked_or_new(folder: Path) -> list[str]:
         raise EventflowError(f"git cannot list {folder}: {listed.stderr.decode(errors='replace').strip()}")
     names = {Path(os.fsdecode(name)) for name in listed.stdout.split(b"\0") if name}
     parents = {parent for name in names for parent in name.parents[:-1]}
-    skipped = {up for up in parents if up.name in _LITTER or _is_foreign(set(_entries(folder / up)))}
+    skipped = {
+        parent
+        for parent in parents
+        if parent.name in _SKIPPED_NAMES or _is_run_or_environment(set(_entries(folder / parent)))
+    }
     found = []
     for name in sorted(name for name in names if skipped.isdisjoint(name.parents)):
         if (folder / name).is_symlink() or (folder / name).is_file():

@@ -144,8 +144,10 @@ def _check_keys(table: dict[str, Any], section: type[Section], where: str) -> No
 
 def _assemble(root: Path, spec: TaskFile, description: str) -> Task:
     for key, step in (("evaluator", spec.evaluator), ("rebuild", spec.rebuild)):
+        if step is None:
+            continue
         try:
-            parse_duration_ms(step.timeout if step else "1s")
+            parse_duration_ms(step.timeout)
         except EventflowError as error:
             raise EventflowError(f"`timeout` under [{key}]: {error}") from None
     inputs = _folder(root, "inputs", spec.rebuild.inputs) if spec.rebuild and spec.rebuild.inputs else None
@@ -227,18 +229,20 @@ def _check_folders(task: Task) -> None:
         if folder is None:
             continue
         # A package may lie in the repository that it starts from: `start_files` leaves it out.
-        around = key == "start" and folder in task.root.parents
+        holds_package = key == "start" and folder in task.root.parents
         exposed = private.is_relative_to(folder) or task.root.is_relative_to(folder)
         if key != "inputs":
             exposed |= folder.is_relative_to(private)
             exposed |= task.inputs is not None and task.inputs.is_relative_to(folder)
-        if exposed and not around:
+        if exposed and not holds_package:
             raise EventflowError(
                 f"`{key}` is {folder}, which would show the evaluator's private files to the agent's code. "
                 f"Give `{key}` a folder of its own."
             )
-    own = task.start and task.start / "data"
-    if own and os.path.lexists(own) and any(name.partition("/")[0] == "data" for name in start_files(task)):
+    if task.start is None:
+        return
+    own = task.start / "data"
+    if os.path.lexists(own) and any(name.partition("/")[0] == "data" for name in start_files(task)):
         raise EventflowError(
             f"the start folder holds {own}, but `data` in a workspace is the task's read-only data. "
             f'Set data = "{own}", or rename it.'

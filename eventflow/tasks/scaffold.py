@@ -62,7 +62,8 @@ def _files(
             files["data/paper.pdf"] = paper.read_bytes()
         for file in ("evaluate.py", "private/example.json"):
             files[file] = (BUILTIN_FOLDER / "lars-paper" / file).read_bytes()
-        files["private/inputs/.gitkeep"] = files["private/references/.gitkeep"] = ""
+        files["private/inputs/.gitkeep"] = ""
+        files["private/references/.gitkeep"] = ""
     elif kind == "competition":
         files["split.py"] = render("split.py")
     elif kind == "repository":

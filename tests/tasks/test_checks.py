@@ -37,9 +37,8 @@ def checked(source, *options):
 )
 def test_a_copy_of_the_answers_is_named(tmp_path, name, content, named):
     found = findings(make(tmp_path, files={"private/answers.csv": ANSWERS, name: content}))
-    assert [message.split(",")[0] for _, message in found] == [
-        f"{name} is a copy of private/answers.csv"
-    ] * named
+    expected = [f"{name} is a copy of private/answers.csv"] if named else []
+    assert [message.split(",")[0] for _, message in found] == expected
 
 
 @pytest.mark.parametrize(("label", "named"), [(lambda n: n % 3 + 0.0, True), (lambda n: n % 2, False)])
@@ -49,7 +48,8 @@ def test_answers_among_the_columns_of_a_visible_table_are_named(tmp_path, label,
         "data/all.csv": "x,id,y\n" + "".join(f"{n * n},{n},{label(n)}\n" for n in range(99, 0, -1)),
     }
     found = [message.split(",")[0] for _, message in findings(make(tmp_path, files=files))]
-    assert found == ["data/all.csv holds the answers of private/answers.csv"] * named
+    expected = ["data/all.csv holds the answers of private/answers.csv"] if named else []
+    assert found == expected
 
 
 def test_an_evaluator_that_scores_anything_is_named(tmp_path):
