@@ -64,5 +64,5 @@ def long_run(folder, *, steps, window_tokens):
     with Scripted(script, keep=False) as server:
         research(toy_task(folder / "toy"), folder / "run", server, "-m", STEERING, "--stop-at-score", 0)
     folds = events_of(folder / "run", ev.PromptCompacted)
-    report.folds, report.merges = len(folds), sum(bool(one.fold.summaries) for one in folds)
+    report.folds, report.merges = len(folds), sum(bool(one.compaction.summaries) for one in folds)
     return report

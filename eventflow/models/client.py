@@ -45,6 +45,7 @@ class ModelClient:
     def __init__(self, endpoint: Endpoint, silence: transport.Silence | None = None) -> None:
         self._place = _check(endpoint)
         self.endpoint = endpoint
+        self._has_replied = False
         self.window_tokens: int | None = None  # From the server's list of models, once it has been asked for.
         self._key = (endpoint.api_key or "").strip()
         self._noticed: set[str] = set()
@@ -90,6 +91,8 @@ class ModelClient:
         def classified(status: int, body: str) -> Failure:
             last_call = ids[-1] if ids else ""
             found = failures.classify(status, body, received.headers, api, request, quirks, last_call)
+            if self._has_replied:
+                found = failures.after_a_reply(found)
             if status == 400 and found.message == failures.UNEXPLAINED and sent_guess > LARGE_TOKENS:
                 return failures.guess_overflow(found, sent_guess)
             return found
@@ -159,6 +162,7 @@ class ModelClient:
         return transport.request_options(wire, self._key or _NO_KEY)
 
     def _reply(self, parsed: ParsedReply, spend: Spend, messages: list[Json]) -> Reply:
+        self._has_replied = True
         notice = service_of(self.endpoint).notice
         expected = sum(len(text_in(message.get("content"))) for message in messages) // BYTES_PER_TOKEN
         if expected > max(LARGE_TOKENS, 2 * spend.input_tokens):

@@ -10,6 +10,7 @@ from eventflow.models import waits
 from eventflow.models.values import Failure, Json
 from eventflow.models.wires import WIRES
 
+NOT_FOUND = "Check --model, and --base-url, which usually ends in /v1."
 UNEXPLAINED = "Check --model, --base-url and any --model-option."
 IN_BODY = 200  # The status of an error that arrived inside a reply, with no code of its own.
 
@@ -84,7 +85,7 @@ RULES = (
          "Sending earlier turns without their extra fields.", _BAD, "strip:fields"),
     Rule("refused", r"jinja exception|roles must alternate|only supports single tool.calls",
          "The server's chat template refuses this history: start it with one made for tools.", _TEMPLATE),
-    Rule("refused", "", "Check --model, and --base-url, which usually ends in /v1.", (404, 405)),
+    Rule("refused", "", NOT_FOUND, (404, 405)),
     Rule("transient", "", _WAIT, {408, 409, 425, 429, *range(500, 600)} - {501, 505}),
 )  # fmt: skip
 _WINDOW = re.compile(
@@ -121,6 +122,13 @@ def classify(
         window_tokens=int(window[1]) if window else None,
         quirk=rule.quirk,
     )
+
+
+def after_a_reply(found: Failure) -> Failure:
+    """An address that has worked is not wrong. A proxy answers 404 while the server behind it restarts."""
+    if found.message == NOT_FOUND:
+        return msgspec.structs.replace(found, kind="transient", message=_WAIT)
+    return found
 
 
 def guess_overflow(found: Failure, prompt_tokens: int) -> Failure:

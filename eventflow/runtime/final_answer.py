@@ -65,7 +65,7 @@ class FinalAnswerSteps:
                 if isinstance(request, ev.RerunRequested):
                     result = await self._rerun(request, temp)
                 elif isinstance(request, ev.BlendRequested):
-                    result = await in_thread(self._blend, temp)
+                    result = await in_thread(self._blend, request, temp)
                 else:
                     result = await in_thread(self._mix, temp)
             except DiskFullError:
@@ -74,8 +74,9 @@ class FinalAnswerSteps:
                 result = _failed_step(request, str(error))
         self._controller.record(result)
 
-    def _blend(self, temp: Path) -> ev.Event:
-        candidates = [one for one in self._state.candidates if self._is_whole(one)]
+    def _blend(self, request: ev.BlendRequested, temp: Path) -> ev.Event:
+        named = [one for one in self._state.candidates if one.evaluation_seq in request.candidates]
+        candidates = [one for one in named if self._is_whole(one)]
         paths = self._write([one.artifact for one in candidates], temp)
         blend = self._combiner.blend(paths)
         chosen = [index for index, weight in enumerate(blend.weights) if weight > 0]

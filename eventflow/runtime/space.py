@@ -80,7 +80,8 @@ class Space:
             yield
 
     async def with_room(self, work: Callable[[], Awaitable[None]], may_repeat: Callable[[], bool]) -> None:
-        """Do `work`. If it finds no room, do it again for as long as a drop has freed some since it began."""
+        """Do `work`. If it finds no room, make some and do it again, for as long as drops free some."""
+        first_try = True
         while True:
             drops = self._drops
             try:
@@ -90,8 +91,10 @@ class Space:
                 if not (may_repeat() and (is_disk_full(error) or self.is_low())):
                     raise
                 await self._make_room()
-                if self._drops == drops or not may_repeat():
+                # The spare of `result/` is no drop: a write that fails again has only just made it anew.
+                if (self._drops == drops and not first_try) or not may_repeat():
                     raise
+                first_try = False
 
     def reserve_spent(self, error: DiskFullError) -> None:
         """The log found no room, and has used its reserve. Any thread may call this."""
@@ -149,7 +152,8 @@ class Space:
             try:
                 if (spare := spare_folder(self._folder)).exists():
                     await in_thread(remove, spare)
-                    self._drops += 1
+                if self._state.halted:  # No pause is left to log.
+                    self._folder.release_reserve()
                 if await self._drop():
                     self._record_gc()
             finally:

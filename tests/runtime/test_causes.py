@@ -168,3 +168,8 @@ def test_a_researcher_hears_once_of_a_file_that_cannot_be_stored(toy, out, monke
         text_of(server.requests[2]).count("Not stored, as they are unreadable or hold a secret: token.txt")
         == 1
     )
+
+
+def test_a_404_from_an_address_that_has_worked_is_an_outage(toy, out):
+    with Scripted([answer(2), raw("404 page not found", 404), answer(1)]) as server:
+        assert research(toy, out, server, "--max-calls", 2)["best"]["score"] == 1

@@ -54,6 +54,17 @@ def test_a_run_drops_before_its_trainings_find_the_disk_full(toy, tmp_path, on_d
     assert_sound(kept)
 
 
+@pytest.mark.parametrize(("mebibytes", "code"), [(42, 0), (36, 3)])
+def test_a_result_that_barely_fits_is_written_and_one_that_cannot_is_reported(
+    toy, tmp_path, on_disk, mebibytes, code
+):
+    with Scripted([checkpoint(5, 12)]) as server:
+        done = on_disk(mebibytes, f"timeout -s KILL 60 {running(toy, server, 1)}")
+    assert done.returncode == code, done.stdout + done.stderr
+    assert (tmp_path / "kept/result/code/weights").exists() == (code == 0)
+    assert code == 0 or "disk is full" in done.stdout + done.stderr
+
+
 def test_a_capture_that_finds_no_room_is_repeated_after_a_drop(toy, tmp_path, on_disk):
     steps = [answer(2), *(checkpoint(3, 6) for _ in range(4))]
     steps += [call("bash", command="rm weights"), checkpoint(1, 27)]
