@@ -33,8 +33,9 @@ from eventflow.store.database import Database
 PARCEL_BYTES = 8 << 20
 Parcel = list[tuple[str, bytes]]  # Pieces of named files or blobs, in order.
 
-# It outlives the actor, however that dies. The last slot to leave a node takes the task's data with it.
-_JANITOR = """
+# This script waits until the actor's pipe closes, however the actor dies, and deletes the slot's folder ($1).
+# After the last slot on a node, it also deletes the shared folder ($2) with the task's data.
+_CLEANUP_SCRIPT = """
 exec 3<&0
 (
     cat <&3
@@ -45,7 +46,7 @@ exec 3<&0
 
 
 def parcels(streams: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[Parcel]:
-    """Small things travel together, and large ones in parts."""
+    """Group streams into parcels of about PARCEL_BYTES. A large stream spans several."""
     parcel: Parcel = []
     size = 0
     for name, pieces in streams:
@@ -54,14 +55,16 @@ def parcels(streams: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[Parcel]:
             size += len(piece) + len(name)
             if size >= PARCEL_BYTES:
                 yield parcel
-                parcel, size = [], 0
+                parcel = []
+                size = 0
     if parcel:
         yield parcel
 
 
 def pieces_of(path: str | Path) -> Iterator[bytes]:
     with open(path, "rb") as file:
-        yield from iter(lambda: file.read(1 << 20), b"")
+        while piece := file.read(1 << 20):
+            yield piece
 
 
 def survey(version: str, sandbox: Sandbox) -> tuple[Environment, Enforcement]:
@@ -87,19 +90,22 @@ class Slot:
     async def call(self, method: str, *args: Any) -> Any:
         work = getattr(self, method, None) or getattr(self._workspace, method)
         try:
-            return await (work(*args) if inspect.iscoroutinefunction(work) else in_thread(work, *args))
+            if inspect.iscoroutinefunction(work):
+                return await work(*args)
+            return await in_thread(work, *args)
         except (EventflowError, OSError) as error:  # Some of the subclasses do not survive pickling.
             raise EventflowError(f"On node {socket.gethostname()}: {error}") from None
 
     def open(self, run: str, cpus: int, sandbox: Sandbox, ignore: Sequence[str], env: dict[str, str]) -> Pool:
         import ray
 
-        node, gpus = ray.get_runtime_context().get_node_id()[:8], os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        node = ray.get_runtime_context().get_node_id()[:8]
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         pool = probe_pool(None, gpus if ray.get_gpu_ids() else "")
         shared = Path(tempfile.gettempdir(), f"eventflow-{run}-{node}").resolve()
         own = shared / "slots" / os.urandom(4).hex()
-        self._janitor = subprocess.Popen(
-            ["/bin/sh", "-c", _JANITOR, "janitor", own, shared],
+        self._cleanup = subprocess.Popen(
+            ["/bin/sh", "-c", _CLEANUP_SCRIPT, "janitor", own, shared],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -107,12 +113,13 @@ class Slot:
         )
         shared.mkdir(0o700, exist_ok=True)
         own.mkdir(parents=True)
-        self._data, self._incoming = shared / "data", own / "incoming"
+        self._data = shared / "data"
+        self._incoming = own / "incoming"
         self._store = BlobStore(Database.create(own / "blobs.db"), own / "packs")
         sandbox = replace(
             sandbox,
             python=sandbox.python or sys.executable,
-            data=sandbox.data and str(self._data),
+            data=str(self._data) if sandbox.data else None,
             hidden=(*sandbox.hidden, str(shared)),
             pass_env=tuple(env),  # The controller's values are passed, and never the node's own.
         )
@@ -158,7 +165,8 @@ class Slot:
                 file.write(piece)
 
     def keep_as_data(self, transfer: str, programs: list[str]) -> None:
-        (folder := self._incoming / transfer).mkdir(parents=True, exist_ok=True)
+        folder = self._incoming / transfer
+        folder.mkdir(parents=True, exist_ok=True)
         for name in programs:
             (folder / name).chmod(0o755)
         folder.rename(self._data)
@@ -174,4 +182,7 @@ class Slot:
         self._outgoing = {transfer: parcels((digest, self._store.stream(digest)) for digest in hashes)}
 
     def give(self, transfer: str) -> Parcel:
-        return next(self._outgoing.get(transfer, iter(())), [])
+        """The next parcel of an offer, or an empty one at its end."""
+        if transfer not in self._outgoing:
+            return []
+        return next(self._outgoing[transfer], [])

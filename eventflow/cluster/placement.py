@@ -36,8 +36,10 @@ try:
 except ImportError:
     raise EventflowError("--ray needs Ray. In eventflow's folder, type: pip install '.[ray]'") from None
 
-_REACH_S, _JOIN_S, _SURVEY_S = 5, 30, 120
-_PLACINGS = 5
+_REACH_S = 5
+_JOIN_S = 30
+_SURVEY_S = 120
+_PLACEMENT_ATTEMPTS = 5
 Node = dict[str, Any]  # As `ray.nodes` describes one.
 
 
@@ -89,9 +91,12 @@ def count_gpus(typed: str) -> int:
 
 def slot_size(nodes: list[Node], workers: int, cpus: int | None, gpus: int | None) -> tuple[int, int]:
     """By default a GPU if each worker can have one, and the most cores that any node could give each."""
-    gpus = int(room(nodes, cpus or 1, 1) >= workers) if gpus is None else gpus
-    most = min((_amount(node, "CPU") for node in nodes if room([node], 1, gpus)), default=1)
-    cpus = cpus or next((count for count in range(most, 1, -1) if room(nodes, count, gpus) >= workers), 1)
+    if gpus is None:
+        gpus = 1 if room(nodes, cpus or 1, 1) >= workers else 0
+    if not cpus:
+        most = min((_amount(node, "CPU") for node in nodes if room([node], 1, gpus)), default=1)
+        possible = [count for count in range(1, most + 1) if room(nodes, count, gpus) >= workers]
+        cpus = max(possible, default=1)
     if (fitting := room(nodes, cpus, gpus)) < workers:
         raise EventflowError(
             f"The Ray cluster has room for {fitting} workers of {cpus} cores and {gpus} GPUs each, and the "
@@ -105,7 +110,8 @@ class RayCluster:
 
     def __init__(self, options: Options, sandbox: Sandbox) -> None:
         assert options.ray
-        nodes, gpus = connect(options.ray), None if options.gpus is None else count_gpus(options.gpus)
+        nodes = connect(options.ray)
+        gpus = None if options.gpus is None else count_gpus(options.gpus)
         self._cpus, self._gpus = slot_size(nodes, options.workers, options.cpus, gpus)
         self.notices: list[str] = []
         if gpus is None and not self._gpus and (fitting := room(nodes, 1, 1)):
@@ -157,7 +163,7 @@ class RayCluster:
         """Wait for a slot, and build the workspace there. `data` lists the task's files by name and path."""
         env = {name: os.environ[name] for name in self._sandbox.pass_env if name in os.environ}
         actors: Any = ray.remote(num_cpus=self._cpus, num_gpus=self._gpus)(Slot)
-        for _ in range(_PLACINGS):
+        for _ in range(_PLACEMENT_ATTEMPTS):
             workspace = RemoteWorkspace(actors.remote(), store, scratch)
             try:
                 await workspace.call("survey", __version__, self._sandbox)  # The node may have joined since.
@@ -175,10 +181,12 @@ class RayCluster:
             else:
                 self._placed.add(workspace)
                 return workspace, slot
-        raise EventflowError(f"A worker's node was lost {_PLACINGS} times as it was set up: {cause}")
+        raise EventflowError(
+            f"A worker's node was lost {_PLACEMENT_ATTEMPTS} times as it was set up: {cause}"
+        )
 
     async def drop(self, hashes: Sequence[str]) -> None:
-        """What the log has let go of, the nodes need not keep."""
+        """Delete from the nodes the blobs that the run has dropped."""
         for workspace in list(self._placed):
             with suppress(WorkspaceLostError):
                 await workspace.call("drop", hashes)

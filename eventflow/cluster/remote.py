@@ -20,6 +20,7 @@ from eventflow.compute.threads import in_thread
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import headline
 from eventflow.store import trees
+from eventflow.store.atomic import write_atomically
 from eventflow.store.blobs import BlobStore
 from eventflow.store.folder import output_path
 
@@ -40,7 +41,9 @@ class RemoteWorkspace:
     """Implements `Workspace`. A command's latest output is mirrored in `scratch`, where `status` looks."""
 
     def __init__(self, actor: Any, store: BlobStore, scratch: Path) -> None:
-        self._actor, self._store, self._scratch = actor, store, scratch
+        self._actor = actor
+        self._store = store
+        self._scratch = scratch
 
     async def call(self, method: str, *args: Any) -> Any:
         pending = self._actor.call.remote(method, *args)
@@ -60,12 +63,14 @@ class RemoteWorkspace:
         try:
             if process := await self.call("started", launch.id):
                 started(process)
-            while not (await asyncio.wait([running], timeout=1))[0]:
+            while True:
+                await asyncio.wait([running], timeout=1)
+                if running.done():
+                    break
                 text = await self.tail(launch.id)
-                with suppress(OSError):  # The file is a courtesy, and no reason to fail on a full disk.
+                with suppress(OSError):  # The file is optional, so a full disk must not fail the command.
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    path.with_suffix(".new").write_text(text, encoding="utf-8")
-                    path.with_suffix(".new").replace(path)
+                    write_atomically(path, text.encode())
             done: Completion = running.result()
             return done
         finally:
@@ -108,19 +113,22 @@ class RemoteWorkspace:
 
     async def snapshot(self, previous: str, only: Sequence[str] | None = None) -> Snapshot:
         taken: Snapshot = await self.call("snapshot", previous, only)
-        while taken.tree != previous and (
-            wanted := await in_thread(trees.missing_under, self._store, taken.tree)
-        ):
-            transfer, cancelled = os.urandom(8).hex(), threading.Event()
+        if taken.tree != previous:
+            await self._fetch_tree(taken.tree)
+        # The changes and the size go into the log, so they are computed here and not trusted from the node.
+        changes = await in_thread(trees.diff, self._store, previous, taken.tree)
+        size_bytes = trees.measure(self._store, taken.tree).size_bytes
+        return replace(taken, changes=tuple(changes), size_bytes=size_bytes)
+
+    async def _fetch_tree(self, tree: str) -> None:
+        while wanted := await in_thread(trees.missing_under, self._store, tree):
+            transfer = os.urandom(8).hex()
+            cancelled = threading.Event()
             await self.call("offer", transfer, wanted)
             try:
                 await in_thread(self._fetch, transfer, wanted, cancelled)
             finally:
                 cancelled.set()
-        # What the log will say is worked out from the stored trees, and not taken on the node's word.
-        changes = await in_thread(trees.diff, self._store, previous, taken.tree)
-        size_bytes = trees.measure(self._store, taken.tree).size_bytes
-        return replace(taken, changes=tuple(changes), size_bytes=size_bytes)
 
     def _fetch(self, transfer: str, wanted: list[str], cancelled: threading.Event) -> None:
         def arriving() -> Iterator[tuple[str, bytes]]:
@@ -131,7 +139,11 @@ class RemoteWorkspace:
 
         with _ray_errors(), self._store.batch() as batch:
             blobs = itertools.groupby(arriving(), key=lambda pair: pair[0])
-            if [batch.put(piece for _, piece in pieces)[0] for _, pieces in blobs] != wanted:
+            received = []
+            for _, pieces in blobs:
+                digest, _ = batch.put(piece for _, piece in pieces)
+                received.append(digest)
+            if received != wanted:
                 raise EventflowError("A node sent files that do not match their hashes. Check its hardware.")
 
     async def restore(self, tree: str, only: Sequence[str] | None = None) -> None:
@@ -152,7 +164,8 @@ class RemoteWorkspace:
             await self.call("keep_as_blobs", transfer)
 
     async def _send(self, streams: Iterable[tuple[str, Iterable[bytes]]]) -> str:
-        transfer, outgoing = os.urandom(8).hex(), parcels(streams)
+        transfer = os.urandom(8).hex()
+        outgoing = parcels(streams)
         while parcel := await in_thread(lambda: next(outgoing, None)):
             await self.call("receive", transfer, parcel)
         return transfer

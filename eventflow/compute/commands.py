@@ -3,39 +3,29 @@
 import asyncio
 import functools
 import os
-import shlex
 import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from eventflow.compute import guest
-from eventflow.compute.cuda import UNCONFINED, lease_variables
-from eventflow.compute.files import link_inputs, remove, temporary_folder
+from eventflow.compute.environment import command_environment, trusted_environment
+from eventflow.compute.files import remove, temporary_folder
 from eventflow.compute.gpus import gpu_devices
+from eventflow.compute.input_links import link_inputs
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox
-from eventflow.compute.interpreter import PACKAGES, SYSTEM_PATH, inspect
-from eventflow.compute.libraries import program_path
+from eventflow.compute.interpreter import SYSTEM_PATH
 from eventflow.compute.limits import Breach, Meter
-from eventflow.compute.mounts import HF_HOME, link_into_home
+from eventflow.compute.mounts import link_into_home
 from eventflow.compute.output import Output
 from eventflow.compute.processes import Supervised
-from eventflow.compute.sandbox import confine, refuses_renames
-from eventflow.compute.secrets import is_secret
-from eventflow.compute.supervisor import Job
+from eventflow.compute.sandbox import confine
+from eventflow.compute.supervisor import JobSpec
 from eventflow.compute.threads import in_thread
 from eventflow.core.units import format_duration
 from eventflow.core.values import Outcome, Usage, Value
 from eventflow.store.folder import output_path
 
-_INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "LD_LIBRARY_PATH", "CUDA_HOME")
-_THREAD_COUNTS = (
-    *(f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA", "RAYON")),
-    "POLARS_MAX_THREADS",
-    "LOKY_MAX_CPU_COUNT",
-)
-_PYTHON_SETTINGS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 _LONGEST_ARGUMENT_BYTES = 100_000  # Linux refuses one of 128 KiB.
 _LONGEST_TEMP_BYTES = 70  # multiprocessing adds 32 for a socket, whose path may have 107.
 
@@ -50,36 +40,34 @@ class Finished(Value, frozen=True, kw_only=True):
 
 async def run_command(folder: Path, launch: Launch, sandbox: Sandbox, scratch: Path) -> Completion:
     """Run one command in a throw-away folder, just as it would run in a workspace."""
-    return await Command(folder, launch, sandbox, scratch).run(lambda _: None)
+    return await CommandRunner(folder, launch, sandbox, scratch).run(lambda _: None)
 
 
 async def run_trusted(
     argv: Sequence[str], cwd: Path, *, timeout_ms: int, gpus: Sequence[str] = ()
 ) -> Finished:
     """Run a program of the user's under supervision, with no sandbox and no secrets."""
-    env = {name: value for name, value in os.environ.items() if not is_secret(name, value)}
-    entries = env.pop("PYTHONPATH", "").split(":")
-    if kept := [path for path in entries if os.path.isabs(path) and os.path.realpath(path) != os.getcwd()]:
-        env["PYTHONPATH"] = ":".join(kept)
-    env |= await in_thread(_lease, UNCONFINED, timeout_ms, gpus)
-    env |= _PYTHON_SETTINGS | {"PWD": os.path.abspath(cwd)}
-    job = Job(argv=list(argv), cwd=env["PWD"], env=env, timeout_ms=timeout_ms)
-    stdout, stderr = Output(last_line_bytes=1 << 20), Output(last_line_bytes=1 << 20)
+    env = await in_thread(trusted_environment, cwd, timeout_ms, gpus)
+    job = JobSpec(argv=list(argv), cwd=env["PWD"], env=env, timeout_ms=timeout_ms)
+    stdout = Output(last_line_bytes=1 << 20)
+    stderr = Output(last_line_bytes=1 << 20)
     outcome, exit_code, usage = await Supervised(stdout, stderr).run(job, lambda _: None)
     return Finished(
         outcome=outcome, exit_code=exit_code, stdout=stdout.text(), stderr=stderr.text(), usage=usage
     )
 
 
-class Command:
+class CommandRunner:
     """One launch, from making its temporary folder to removing it."""
 
     def __init__(self, folder: Path, launch: Launch, sandbox: Sandbox, scratch: Path) -> None:
-        self._folder, self._scratch = folder.resolve(), scratch.resolve()
-        self._launch, self._sandbox = launch, sandbox
+        self._folder = folder.resolve()
+        self._scratch = scratch.resolve()
+        self._launch = launch
+        self._sandbox = sandbox
         self._home = self._scratch / "home"
         self._meter = Meter(launch)
-        self._leftovers = ExitStack()
+        self._cleanup = ExitStack()
         self.output = Output()
         self.job = Supervised(self.output)
 
@@ -91,41 +79,60 @@ class Command:
 
         def watch(process: Process) -> None:
             started(process)
-            checks = [lambda: self._meter.check_processes(process.pid, self.output.seen_bytes)]
+            watchers.append(asyncio.create_task(self._publish()))
+            watchers.append(asyncio.create_task(self._enforce(lambda: self._check_processes(process))))
             if self._launch.disk_bytes:
-                checks.append(lambda: self._meter.check_disk([self._folder, self._home, self._temp]))
-            watchers.extend(map(asyncio.create_task, [self._publish(), *map(self._enforce, checks)]))
+                watchers.append(asyncio.create_task(self._enforce(self._check_disk)))
 
         try:
-            outcome, exit_code, usage = await self.job.run(await in_thread(self._prepare), watch)
+            job = await in_thread(self._prepare)
+            outcome, exit_code, usage = await self.job.run(job, watch)
         finally:
             for watcher in watchers:
                 watcher.cancel()
             with suppress(TimeoutError):  # A huge temporary folder goes on being deleted.
-                await asyncio.wait_for(in_thread(self._leftovers.close), 1)
-        detail = self.job.stopped_as[1] if self.job.stopped_as and outcome != "exited" else ""
-        if outcome == "timed_out":
-            detail = f"it reached its time limit of {format_duration(self._launch.timeout_ms)}"
-        usage = self._meter.usage(usage)
+                await asyncio.wait_for(in_thread(self._cleanup.close), 1)
         return Completion(
-            outcome=outcome, exit_code=exit_code, output=self.output.text(), usage=usage, detail=detail
+            outcome=outcome,
+            exit_code=exit_code,
+            output=self.output.text(),
+            usage=self._meter.usage(usage),
+            detail=self._why_it_ended(outcome),
         )
+
+    def _why_it_ended(self, outcome: Outcome) -> str:
+        if outcome == "timed_out":
+            return f"it reached its time limit of {format_duration(self._launch.timeout_ms)}"
+        if outcome == "exited" or self.job.stopped_as is None:
+            return ""
+        _, detail = self.job.stopped_as
+        return detail
+
+    def _check_processes(self, supervisor: Process) -> Breach | None:
+        return self._meter.check_processes(supervisor.pid, self.output.seen_bytes)
+
+    def _check_disk(self) -> Breach | None:
+        return self._meter.check_disk([self._folder, self._home, self._temp])
 
     async def _enforce(self, check: Callable[[], Breach | None]) -> None:
         cost_s = 0.0
         while True:
-            await asyncio.sleep(min(max(0.25, 10 * cost_s), 30))  # Watching must not slow the work.
+            await asyncio.sleep(min(max(0.25, 10 * cost_s), 30))  # A slow check runs less often.
             began = time.monotonic()
             if breach := await in_thread(check):
-                return self.job.stop(*breach)
+                self.job.stop(*breach)
+                return
             cost_s = time.monotonic() - began
 
     async def _publish(self) -> None:
-        path, shown_bytes = output_path(self._scratch, self._launch.id), -1
+        """Keep the latest output in a file, for `status` and the monitor."""
+        path = output_path(self._scratch, self._launch.id)
+        shown_bytes = -1
+        # Not `write_atomically`: with the draft in the temporary folder, a write after the clean-up fails.
         draft = self._temp.with_name("output")
 
         def write(text: str) -> None:
-            with suppress(OSError):  # The file is a courtesy, and no reason to fail on a full disk.
+            with suppress(OSError):  # The file is optional, so a full disk must not fail the command.
                 path.parent.mkdir(exist_ok=True)
                 draft.write_text(text, encoding="utf-8")
                 draft.replace(path)
@@ -137,79 +144,44 @@ class Command:
                 await in_thread(write, self.output.text())
             await asyncio.sleep(1)
 
-    def _prepare(self) -> Job:
-        launch, sandbox = self._launch, self._sandbox
+    def _prepare(self) -> JobSpec:
+        launch = self._launch
+        sandbox = self._sandbox
         self._home.mkdir(parents=True, exist_ok=True)
         link_into_home(self._home, sandbox.mounts)
         _clear_after_crash(self._scratch)
-        # The live output goes after the folder of its draft, so that a late write cannot bring it back.
-        self._leftovers.callback(output_path(self._scratch, launch.id).unlink, missing_ok=True)
-        self._temp = self._leftovers.enter_context(temporary_folder(self._scratch)) / "tmp"
+        # Callbacks run in reverse, so the output file is deleted after the folder that holds its draft.
+        self._cleanup.callback(output_path(self._scratch, launch.id).unlink, missing_ok=True)
+        self._temp = self._cleanup.enter_context(temporary_folder(self._scratch)) / "tmp"
         self._temp.mkdir()
         link_inputs(self._folder, sandbox)
-        self._leftovers.callback(link_inputs, self._folder, sandbox)
+        self._cleanup.callback(link_inputs, self._folder, sandbox)
         temp = "/tmp" if sandbox.mode == "bwrap" else self._short_temp()
         script = launch.command.encode(errors="replace")
         argv = [shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh", "-c", os.fsdecode(script)]
         if len(script) > _LONGEST_ARGUMENT_BYTES:
             (self._temp / "command.sh").write_bytes(script)
             argv[1:] = [f"{temp}/command.sh"]
-        job = Job(argv=argv, cwd=str(self._folder), env=self._environment(temp), timeout_ms=launch.timeout_ms)
-        job["cpus"], job["low_priority"] = list(launch.cpus), launch.shared
+        env = command_environment(launch, sandbox, self._folder, self._home, self._temp, temp)
+        job = JobSpec(argv=argv, cwd=str(self._folder), env=env, timeout_ms=launch.timeout_ms)
+        job["cpus"] = list(launch.cpus)
+        job["low_priority"] = launch.shared
         confine(job, sandbox, [job["cwd"], str(self._home)], str(self._temp), gpu_devices(launch.gpus))
         return job
 
     def _short_temp(self) -> str:
+        """A path to the temporary folder that is short enough for Unix sockets in it."""
         if len(bytes(self._temp)) <= _LONGEST_TEMP_BYTES:
             return str(self._temp)
         link = Path("/tmp", f"eventflow-{self._temp.parent.name}")
         link.symlink_to(self._temp)
-        self._leftovers.callback(link.unlink, missing_ok=True)
+        self._cleanup.callback(link.unlink, missing_ok=True)
         return str(link)
-
-    def _environment(self, temp: str) -> dict[str, str]:
-        launch, folder, python = self._launch, self._folder, inspect(self._sandbox.python)
-        self._write_shims(python.executable)
-        programs = [f"{temp}/.bin", folder / python.installed_scripts, os.path.dirname(python.executable)]
-        env = {"LANG": "C.UTF-8", "TERM": "dumb", "HOME": str(self._home), "TMPDIR": temp}
-        env |= {"PIP_PREFIX": str(folder / PACKAGES), "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-        env |= {"PYTHONUSERBASE": python.user_base} if python.user_base else {}
-        # The user's token is hidden, and Hugging Face fails on a token file that it cannot read.
-        env["HF_TOKEN_PATH"] = str(self._home / HF_HOME / "token")
-        if self._sandbox.mode != "none" and not self._sandbox.network:
-            env["HF_HUB_OFFLINE"] = "1"  # Otherwise it retries the network before it reads its cache.
-        env |= {
-            name: os.environ[name] for name in (*_INHERITED, *self._sandbox.pass_env) if name in os.environ
-        }
-        code = [folder / path for path in python.installed_code]
-        if refuses_renames(self._sandbox):
-            (self._temp / ".python").mkdir()
-            (self._temp / ".python/sitecustomize.py").write_text(guest.source("renames"), encoding="utf-8")
-            code.insert(0, Path(temp, ".python"))
-        # A search path that the user passes comes after ours, and nothing passed overrides the lease.
-        for name, paths in (
-            ("PATH", [*programs, env.get("PATH"), program_path()]),
-            ("PYTHONPATH", [*code, env.get("PYTHONPATH")]),
-        ):
-            env[name] = ":".join(str(path) for path in paths if path)
-        env |= dict.fromkeys(_THREAD_COUNTS, str(1 if launch.shared else len(launch.cpus) or 1))
-        return env | _PYTHON_SETTINGS | _lease(self._sandbox, launch.timeout_ms, launch.gpus)
-
-    def _write_shims(self, executable: str) -> None:
-        """Supply the names that the interpreter's own folder lacks, or gives to another interpreter."""
-        beside = Path(executable).parent
-        its_own = (beside / "python").exists() and (beside / "python").samefile(executable)
-        for name in ("python", "python3", "pip", "pip3"):
-            if not (its_own and (beside / name).exists()):
-                shim = self._temp / ".bin" / name
-                shim.parent.mkdir(exist_ok=True)
-                program = shlex.quote(executable) + (" -m pip" if "pip" in name else "")
-                shim.write_bytes(os.fsencode(f'#!/bin/sh\nexec {program} "$@"\n'))
-                shim.chmod(0o755)
 
 
 @functools.lru_cache(maxsize=256)
 def _clear_after_crash(scratch: Path) -> None:
+    """Delete what an earlier controller left. The cache makes this run once for each folder."""
     remove(scratch / "output")
     for folder in scratch.glob("tmp-*"):
         if not folder.name.startswith(f"tmp-{os.getpid()}-"):
@@ -217,8 +189,3 @@ def _clear_after_crash(scratch: Path) -> None:
             if link.resolve() == folder / "tmp":  # In a copy of a run, the link is the original's.
                 link.unlink(missing_ok=True)
             remove(folder)
-
-
-def _lease(sandbox: Sandbox, timeout_ms: int, gpus: Sequence[str]) -> dict[str, str]:
-    variables = lease_variables(sandbox, tuple(gpus))
-    return variables | {"EVENTFLOW_DEADLINE": str(int(time.time() + timeout_ms / 1000))}

@@ -1,4 +1,4 @@
-"""Naming a lease's GPUs to CUDA.
+"""Setting CUDA_VISIBLE_DEVICES for the GPUs of a lease.
 
 Some programs, vLLM among them, accept only numbers in CUDA_VISIBLE_DEVICES. CUDA numbers the devices that
 it can open, which depends on the sandbox, so it is asked there, once for each set of GPUs.
@@ -17,7 +17,7 @@ from eventflow.compute.interpreter import inspect
 from eventflow.compute.output import Output
 from eventflow.compute.processes import Supervised
 from eventflow.compute.sandbox import confine
-from eventflow.compute.supervisor import Job
+from eventflow.compute.supervisor import JobSpec
 
 TRIAL_TIMEOUT_MS = 60_000
 UNCONFINED = Sandbox(mode="none", python=sys.executable)
@@ -27,7 +27,7 @@ _ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # The order that nvidia-smi and NV
 def lease_variables(sandbox: Sandbox, gpus: tuple[str, ...]) -> dict[str, str]:
     """The variables that give a command just these GPUs. It blocks, so call it before confining, on a thread.
 
-    UUIDs stand in where a number might mean another device.
+    UUIDs are used where a number might mean another device.
     """
     if not gpus:
         return {"CUDA_VISIBLE_DEVICES": ""}
@@ -46,12 +46,14 @@ def lease_variables(sandbox: Sandbox, gpus: tuple[str, ...]) -> dict[str, str]:
 def _devices_seen(sandbox: Sandbox, gpus: tuple[str, ...]) -> list[str]:
     """The UUIDs of all that CUDA finds with the device files of this lease, in order."""
     argv = [inspect(sandbox.python).executable, "-I", "-S", "-c", guest.source("cuda_devices")]
-    env = _ORDER | {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    env = dict(_ORDER)
+    if "LD_LIBRARY_PATH" in os.environ:
+        env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
     if any(map(is_slice, gpus)):
         env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     stdout = Output()
     with tempfile.TemporaryDirectory(prefix="eventflow-") as temp:
-        job = Job(argv=argv, cwd="/", env=env, timeout_ms=TRIAL_TIMEOUT_MS)
+        job = JobSpec(argv=argv, cwd="/", env=env, timeout_ms=TRIAL_TIMEOUT_MS)
         confine(job, sandbox, [], temp, gpu_devices(gpus))
         asyncio.run(Supervised(stdout, Output()).run(job, lambda _: None))
     return [line for line in stdout.text().splitlines() if line.startswith("GPU-")]

@@ -1,4 +1,4 @@
-"""Trying each GPU as a command would use it, before a run counts on it."""
+"""Trying each GPU as a command would use it, before a run relies on it."""
 
 import asyncio
 import shlex
@@ -23,7 +23,7 @@ class GpuTrial(Value, frozen=True, kw_only=True):
     failed: bool  # Whether CUDA failed on any.
 
     def notices(self, *, expected: bool = False) -> list[str]:
-        """A machine with no GPU needs no word about them, unless they were `expected`."""
+        """On a machine with no GPU there is no notice, unless one was `expected`."""
         if self.gpus:
             return [f"Using {'; '.join(self.labels)}.", *self.left_out]
         if self.left_out or expected:
@@ -32,7 +32,7 @@ class GpuTrial(Value, frozen=True, kw_only=True):
 
 
 def try_gpus(typed: str | None, sandbox: Sandbox) -> GpuTrial:
-    """Of the GPUs that --gpus selects, those that work in the sandbox. One that it names has to."""
+    """The selected GPUs that work in the sandbox. It is an error if one that --gpus names does not."""
     selection = select_gpus(typed)
     with ThreadPoolExecutor() as threads:
         problems = list(threads.map(lambda gpu: _diagnose(gpu.uuid, sandbox), selection.chosen))
@@ -88,6 +88,7 @@ def _diagnose(uuid: str, sandbox: Sandbox) -> str | None:
 
 def _try(uuid: str, sandbox: Sandbox) -> str | None:
     with tempfile.TemporaryDirectory(prefix="eventflow-") as temp:
-        (work := Path(temp, "work")).mkdir()
+        work = Path(temp, "work")
+        work.mkdir()
         done = asyncio.run(run_command(work, trial_launch(uuid), sandbox, Path(temp, "scratch")))
     return trial_failure(uuid, done)

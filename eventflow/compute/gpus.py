@@ -27,22 +27,22 @@ class Gpu(Value, frozen=True, kw_only=True):
         return f"GPU {self.index}, {describe_gpu(self.uuid)}"
 
 
-class Selection(Value, frozen=True, kw_only=True):
+class GpuSelection(Value, frozen=True, kw_only=True):
     chosen: tuple[Gpu, ...] = ()
     left_out: tuple[str, ...] = ()  # Sentences for the user.
 
 
-def select_gpus(typed: str | None) -> Selection:
+def select_gpus(typed: str | None) -> GpuSelection:
     """The GPUs that --gpus names. Without it, those that are visible and idle."""
     if typed is not None and typed.strip().lower() in ("", "none"):
-        return Selection()
+        return GpuSelection()
     present, left_out = _inventory()
     visible = present
     if (allowed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         named = [gpu for name in allowed.split(",") for gpu in _find(name.strip(), present)]
         visible = [gpu for gpu in present if gpu in named]
     if typed is not None:
-        return Selection(chosen=_named(typed, visible, left_out))
+        return GpuSelection(chosen=_named(typed, visible, left_out))
     if outside := [gpu.index for gpu in present if gpu not in visible]:
         left_out.append(f"CUDA_VISIBLE_DEVICES={allowed!r} leaves out GPU {', '.join(outside)}.")
     idle = []
@@ -55,7 +55,7 @@ def select_gpus(typed: str | None) -> Selection:
             )
         else:
             idle.append(gpu)
-    return Selection(chosen=tuple(idle), left_out=tuple(left_out))
+    return GpuSelection(chosen=tuple(idle), left_out=tuple(left_out))
 
 
 def is_slice(uuid: str) -> bool:
@@ -85,10 +85,12 @@ def gpu_devices(gpus: Sequence[str]) -> list[str]:
 
 
 def gpu_load(gpus: Sequence[str]) -> tuple[int | None, float | None]:
-    """Bytes in use and mean percent busy. A leased GPU has one user, so the device's figures are its."""
+    """Bytes in use and mean percent busy. They are the whole device's, as a leased GPU has one user."""
     used = [info.used for uuid in gpus if (info := _query("MemoryInfo", uuid))]
     busy = [rates.gpu for uuid in gpus if (rates := _query("UtilizationRates", uuid))]
-    return sum(used) if used else None, sum(busy) / len(busy) if busy else None
+    used_bytes = sum(used) if used else None
+    percent = sum(busy) / len(busy) if busy else None
+    return used_bytes, percent
 
 
 def _named(typed: str, visible: list[Gpu], problems: list[str]) -> tuple[Gpu, ...]:
@@ -125,7 +127,9 @@ def _driver() -> tuple[Any, str | None]:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         no_library = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
-        return None, None if no_library and not os.path.exists(_CONTROL_DEVICE) else str(error)
+        if no_library and not os.path.exists(_CONTROL_DEVICE):
+            return None, None
+        return None, str(error)
     return pynvml, None
 
 
@@ -137,9 +141,11 @@ def _inventory() -> tuple[list[Gpu], list[str]]:
             f"NVIDIA's driver lists no GPU: {failure}. Check nvidia-smi; "
             "after an upgrade of the driver, reboot."
         ]
+    if nvml is None:
+        return [], []
     gpus: list[Gpu] = []
     problems = []
-    for index in range(nvml.nvmlDeviceGetCount() if nvml else 0):
+    for index in range(nvml.nvmlDeviceGetCount()):
         try:
             uuid = nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetHandleByIndex(index))
         except nvml.NVMLError as error:  # A scheduler may have denied this process the device.

@@ -22,7 +22,7 @@ from eventflow.core.values import Environment, Pool
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-_LAPS = 100
+_MAX_SHARERS = 100
 _COMPILERS = ("gcc", "g++", "clang", "rustc", "nvcc")
 
 
@@ -42,18 +42,20 @@ def probe_pool(cpus: int | None, gpus: str | None) -> Pool:
 def claim_cores(cores: tuple[int, ...], count: int, kind: str) -> tuple[int, ...]:
     """The cores that the fewest other processes of this kind hold, since commands are pinned to theirs.
 
-    A bound abstract socket is a lock that dies with the process. Each lap past the first shares cores.
+    A bound abstract socket is a lock that dies with the process. A core has several such
+    locks, and its second is tried only after the first of every core.
     """
     held: list[int] = []
-    for lap, core in itertools.product(range(_LAPS), cores):
+    for sharer, core in itertools.product(range(_MAX_SHARERS), cores):
         if len(held) == count:
             break
         if core not in held:
             with suppress(OSError), socket.socket(socket.AF_UNIX) as lock:
-                lock.bind(f"\0eventflow-{kind}-{core}-{lap}")
+                lock.bind(f"\0eventflow-{kind}-{core}-{sharer}")
                 lock.detach()
                 held.append(core)
-    return tuple(sorted([*dict.fromkeys([*held, *cores])][:count]))
+    unlocked = [core for core in cores if core not in held]  # Used only if too few locks were free.
+    return tuple(sorted((held + unlocked)[:count]))
 
 
 def probe_environment(python: str, pool: Pool, mounts: Sequence[str] = ()) -> Environment:
@@ -75,10 +77,12 @@ def probe_environment(python: str, pool: Pool, mounts: Sequence[str] = ()) -> En
 
 def _cgroup_limits(*names: str) -> Iterator[list[int]]:
     """The numbers in these files, for each of this process's cgroups and their parents that sets a limit."""
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+    if not _MEMBERSHIP.exists():
+        return
+    for line in _MEMBERSHIP.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         for folder in (Path(group), *Path(group).parents):
-            with suppress(OSError, ValueError):  # No limit reads `max`, or -1.
+            with suppress(OSError, ValueError):  # With no limit, the file says `max` or -1.
                 files = [_CGROUPS / controllers / folder.relative_to("/") / name for name in names]
                 numbers = [int(word) for file in files for word in file.read_text().split()]
                 if numbers[0] > 0:

@@ -1,4 +1,4 @@
-"""The one way to touch a workspace. Only plain values cross it, so another machine can stand behind it."""
+"""The one way to touch a workspace. Only plain values cross it, so the workspace can be remote."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -69,7 +69,7 @@ class Workspace(Protocol):
         """Run a command to its end. No process of it is left when this returns or is cancelled."""
 
     async def stop(self, command: int) -> None:
-        """Warn a command and then kill it, so that its `run` returns as interrupted."""
+        """Send a command SIGTERM and then SIGKILL, so that its `run` returns as interrupted."""
 
     async def tail(self, command: int) -> str:
         """A running command's output so far."""
@@ -118,4 +118,4 @@ class Cluster(Protocol):
         """Wait for a slot, and build the workspace there. `data` lists the task's files by name and path."""
 
     async def drop(self, hashes: Sequence[str]) -> None:
-        """What the log has let go of, the nodes need not keep."""
+        """Delete from the nodes the blobs that the run has dropped."""

@@ -32,7 +32,7 @@ answer = dict(
 )
 """
 
-# The names of the metadata folders say enough, and reading what is in them takes ten times as long.
+# Versions come from the names of the metadata folders. Reading their files takes ten times as long.
 _CONTENTS = """
 import os, sys
 folders = [entry for entry in reversed(sys.path) if os.path.isabs(entry) and os.path.isdir(entry)]

@@ -8,28 +8,48 @@ import stat
 import struct
 from collections.abc import Sequence
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _IO_URING_SETUP = 444, 445, 446, 425
+# System call numbers.
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_IO_URING_SETUP = 425
 # How seccomp names this processor, its number for the `socket` call, and those of System V IPC.
 PROCESSOR = {
     "x86_64": (0xC000003E, 41, (29, 30, 31, *range(64, 72), 220)),
     "aarch64": (0xC00000B7, 198, tuple(range(186, 198))),
 }.get(os.uname().machine)
-_EXECUTE, _WRITE_FILE, _READ_FILE, LIST = 1, 2, 4, 8
-_TRUNCATE, _IOCTL, _CONNECT_UNIX = 1 << 14, 1 << 15, 1 << 16
+
+# Landlock's access rights.
+_EXECUTE = 1
+_WRITE_FILE = 2
+_READ_FILE = 4
+LIST = 8
+_TRUNCATE = 1 << 14
+_IOCTL = 1 << 15
+_CONNECT_UNIX = 1 << 16
 READ = _EXECUTE | _READ_FILE | LIST
 DEVICE = _READ_FILE | _WRITE_FILE | _TRUNCATE | _IOCTL
 WRITE = (1 << 17) - 1
 _FOR_FILES = _EXECUTE | DEVICE | _CONNECT_UNIX
 
 # The version of Landlock that first could refuse each thing.
-REFER_ABI, TRUNCATE_ABI, IOCTL_ABI, SCOPE_ABI, UNIX_ABI = 2, 3, 5, 6, 9
-_PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
+REFER_ABI = 2
+TRUNCATE_ABI = 3
+IOCTL_ABI = 5
+SCOPE_ABI = 6
+UNIX_ABI = 9
+
+# Options of prctl.
+_PR_SET_SECCOMP = 22
+PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(function: str, *args: int | bytes | None) -> int:
     """Call the C library, and raise its error."""
-    result: int = getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in args))
+    c_args = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args]
+    result: int = getattr(_libc, function)(*c_args)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
@@ -45,12 +65,15 @@ def abi() -> int:
 
 def restrict(rules: Sequence[tuple[str, int]], network: bool, version: int) -> None:
     """Leave this process and its descendants the given rights under each path, and no capabilities."""
-    file_rights = 13 + sum(version >= since for since in (REFER_ABI, TRUNCATE_ABI, IOCTL_ABI, UNIX_ABI))
-    handled, scopes = (1 << file_rights) - 1, 0b11 if version >= SCOPE_ABI else 0
+    # The first version has 13 rights, and each of these added one.
+    added = [since for since in (REFER_ABI, TRUNCATE_ABI, IOCTL_ABI, UNIX_ABI) if version >= since]
+    file_rights = 13 + len(added)
+    handled = (1 << file_rights) - 1
+    scopes = 0b11 if version >= SCOPE_ABI else 0  # Abstract Unix sockets, and signals.
     ruleset = call("syscall", _CREATE_RULESET, struct.pack("QQQ", handled, 0, scopes), 24, 0)
     for path, rights in rules:
         try:
-            # A rule on a link opens nothing. One on its target might open a hidden file.
+            # A link is not followed, since a rule on its target might expose a hidden file.
             fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         except OSError:
             continue
@@ -67,12 +90,19 @@ def restrict(rules: Sequence[tuple[str, int]], network: bool, version: int) -> N
 
 def _filter_calls(processor: int, socket_call: int, ipc_calls: Sequence[int], network: bool) -> None:
     """Refuse what Landlock cannot: System V IPC and, without `network`, sockets of any protocol but Unix."""
-    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
-    allow, refuse = (answer, 0, 0, 0x7FFF0000), (answer, 0, 0, 0x00050000 | errno.EACCES)
+    load = 0x20
+    if_equal = 0x15
+    if_at_least = 0x35
+    answer = 0x06
+    allow = (answer, 0, 0, 0x7FFF0000)
+    refuse = (answer, 0, 0, 0x00050000 | errno.EACCES)
     # A jump gives the number of steps to skip when its test holds, and when it does not.
     program = [(load, 0, 0, 4), (if_equal, 1, 0, processor), refuse, (load, 0, 0, 0)]
     program += [(if_at_least, 0, 1, 1 << 30), refuse]  # These are the x32 forms of the calls.
-    for number in ipc_calls if network else (*ipc_calls, _IO_URING_SETUP):  # A ring can open sockets too.
+    refused_calls = list(ipc_calls)
+    if not network:
+        refused_calls.append(_IO_URING_SETUP)  # io_uring can open sockets too.
+    for number in refused_calls:
         program += [(if_equal, 0, 1, number), refuse]
     if not network:
         program += [(if_equal, 0, 3, socket_call), (load, 0, 0, 16), (if_equal, 1, 0, socket.AF_UNIX), refuse]

@@ -1,6 +1,5 @@
 """Measuring a running command, and noticing when it passes its memory, disk or stall limit."""
 
-import os
 import re
 import time
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import psutil
 from eventflow.compute.gpus import gpu_load
 from eventflow.compute.interface import Launch
 from eventflow.compute.supervisor import descendants
+from eventflow.compute.walk import walk_folder
 from eventflow.core.units import format_duration, format_size
 from eventflow.core.values import Outcome, Usage
 
@@ -27,8 +27,11 @@ class Meter:
         self._peak_bytes = 0
         self._mapped_bytes = 0  # The most that one process was seen to hold of mapped files.
         self._gpu_bytes: int | None = None
-        self._gpu_percent_sum, self._gpu_samples = 0.0, 0
-        self._active_at, self._active_cpu_s, self._moved_bytes = time.monotonic(), 0.0, 0
+        self._gpu_percent_sum = 0.0
+        self._gpu_samples = 0
+        self._active_at = time.monotonic()
+        self._active_cpu_s = 0.0
+        self._moved_bytes = 0
 
     def check_processes(self, supervisor: int, output_bytes: int) -> Breach | None:
         held: dict[int, int] = {}
@@ -81,7 +84,9 @@ class Meter:
         # A deadlocked program's timers still tick, so less than a hundredth of a core is not work.
         computing = abs(cpu_s - self._active_cpu_s) > max(0.02, quiet_s / 100)
         if self._sample_gpus() or computing or moved_bytes != self._moved_bytes:
-            self._active_at, self._active_cpu_s, self._moved_bytes = time.monotonic(), cpu_s, moved_bytes
+            self._active_at = time.monotonic()
+            self._active_cpu_s = cpu_s
+            self._moved_bytes = moved_bytes
         elif (limit := self._launch.stall_ms) and quiet_s * 1000 >= limit:
             return "stalled", f"it showed no output, CPU, GPU or disk activity for {format_duration(limit)}"
         return None
@@ -119,13 +124,10 @@ def _sizes(pid: int, name: str) -> dict[str, int]:
 
 
 def _disk_bytes(folders: Sequence[Path]) -> int:
-    """The space that is taken: holes are free, and a file with several names counts once."""
-    blocks, pending = {}, list(map(str, folders))
-    while pending:
-        with suppress(OSError), os.scandir(pending.pop()) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    blocks[entry.inode()] = entry.stat(follow_symlinks=False).st_blocks
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
+    """The space that is taken: holes are free, and a file with several hard links counts once."""
+    blocks = {}
+    for folder in folders:
+        for entry in walk_folder(folder):
+            with suppress(OSError):
+                blocks[entry.inode()] = entry.stat(follow_symlinks=False).st_blocks
     return 512 * sum(blocks.values())

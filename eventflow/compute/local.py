@@ -10,8 +10,10 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from eventflow.compute.commands import Command
-from eventflow.compute.files import Files, input_links, link_inputs, link_stamps, temporary_folder
+from eventflow.compute.commands import CommandRunner
+from eventflow.compute.file_tools import FileTools
+from eventflow.compute.files import temporary_folder
+from eventflow.compute.input_links import input_links, link_identities, link_inputs
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox, Snapshot, ToolError
 from eventflow.compute.secrets import known_secrets
 from eventflow.compute.threads import in_thread
@@ -27,9 +29,11 @@ class LocalWorkspace:
     def __init__(
         self, root: Path, store: BlobStore, sandbox: Sandbox, *, ignore: Sequence[str], scratch: Path
     ) -> None:
-        self._root, self._scratch = root.resolve(), scratch.resolve()
-        self._store, self._sandbox = store, sandbox
-        self._files = Files(self._root, sandbox)
+        self._root = root.resolve()
+        self._scratch = scratch.resolve()
+        self._store = store
+        self._sandbox = sandbox
+        self._files = FileTools(self._root, sandbox)
         # Searching every file costs time, so it is done only for secrets that a command could have seen.
         passed = "\0".join(os.environ.get(name, "") for name in sandbox.pass_env)
         passed += unquote(passed)  # A password inside a URL may be percent-encoded.
@@ -37,21 +41,22 @@ class LocalWorkspace:
         self._snapshots = snapshots.Snapshotter(
             self._root, store, ignore=ignore, reserved=list(input_links(sandbox)), secrets=secrets
         )
-        self._running: dict[int, tuple[Command, asyncio.Event]] = {}
+        self._running: dict[int, tuple[CommandRunner, asyncio.Event]] = {}
 
     async def exists(self) -> bool:
         return await in_thread(self._root.is_dir)
 
     async def run(self, launch: Launch, started: Callable[[Process], None]) -> Completion:
-        command, ended = Command(self._root, launch, self._sandbox, self._scratch), asyncio.Event()
-        self._running[launch.id] = command, ended
-        links = link_stamps(self._root, self._sandbox)
+        runner = CommandRunner(self._root, launch, self._sandbox, self._scratch)
+        ended = asyncio.Event()
+        self._running[launch.id] = runner, ended
+        links = link_identities(self._root, self._sandbox)
         try:
-            done = await command.run(started)
+            done = await runner.run(started)
         finally:
             del self._running[launch.id]
             ended.set()
-        for name, _ in sorted(links.items() - link_stamps(self._root, self._sandbox).items()):
+        for name, _ in sorted(links.items() - link_identities(self._root, self._sandbox).items()):
             note = (
                 f"[{name}/ was removed or replaced. It is the task's read-only folder, so it is back, and "
                 "anything written in its place is deleted. Write elsewhere.]"
@@ -61,12 +66,16 @@ class LocalWorkspace:
 
     async def stop(self, command: int) -> None:
         """Returns once the command has ended."""
-        if running := self._running.get(command):
-            running[0].job.stop()
-            await running[1].wait()
+        if command in self._running:
+            runner, ended = self._running[command]
+            runner.job.stop()
+            await ended.wait()
 
     async def tail(self, command: int) -> str:
-        return running[0].output.text() if (running := self._running.get(command)) else ""
+        if command not in self._running:
+            return ""
+        runner, _ = self._running[command]
+        return runner.output.text()
 
     async def read_file(self, path: str, offset: int | None, limit: int | None) -> str:
         return await self._file_tool(lambda: self._files.read(path, offset, limit))
@@ -93,8 +102,9 @@ class LocalWorkspace:
 
     async def snapshot(self, previous: str, only: Sequence[str] | None = None) -> Snapshot:
         made = await _cancellable(lambda cancelled: self._snapshots.capture(previous, only, cancelled))
-        changes, left_out = tuple(made.changes), tuple(made.left_out)
-        return Snapshot(tree=made.tree, changes=changes, size_bytes=made.size_bytes, left_out=left_out)
+        return Snapshot(
+            tree=made.tree, changes=made.changes, size_bytes=made.size_bytes, left_out=made.left_out
+        )
 
     async def restore(self, tree: str, only: Sequence[str] | None = None) -> None:
         def restore(cancelled: threading.Event) -> None:

@@ -12,7 +12,7 @@ _HUB = HF_HOME / "hub"
 _TORCH = Path(".cache/torch")
 _HUB_PREFIXES = ("models--", "datasets--")
 _WEIGHTS = (".safetensors", ".bin", ".onnx", ".h5", ".msgpack", ".pt", ".pth", ".gguf")
-_MOST_ENTRIES = 500  # A mount may be a data set with millions of files.
+_MAX_ENTRIES = 500  # A mount may be a data set with millions of files.
 
 
 def pretrained_models(mounts: Sequence[str]) -> tuple[str, ...]:
@@ -24,9 +24,7 @@ def pretrained_models(mounts: Sequence[str]) -> tuple[str, ...]:
             names.append(name.replace("--", "/"))
     for mount in map(Path, mounts):
         children = _entries(mount)
-        grandchildren = itertools.islice(
-            itertools.chain.from_iterable(map(_entries, children)), _MOST_ENTRIES
-        )
+        grandchildren = itertools.islice(_entries_of_all(children), _MAX_ENTRIES)
         for folder in (mount, *children, *grandchildren):
             is_model = os.path.exists(folder / "config.json") and _has_weights(folder)
             if is_model and folder.parent.name != "snapshots" and _is_mounted(folder, mounts):
@@ -81,7 +79,7 @@ def _home_links(mounts: tuple[str, ...], user_home: Path) -> dict[Path, Path]:
 def _repositories(mounts: Sequence[str]) -> Iterator[Path]:
     for mount in map(Path, mounts):
         hubs = (mount, mount / "hub", mount / "huggingface/hub", mount / _HUB)
-        for folder in (mount, *itertools.chain.from_iterable(map(_entries, hubs))):
+        for folder in (mount, *_entries_of_all(hubs)):
             if folder.name.startswith(_HUB_PREFIXES) and _is_mounted(folder, mounts):
                 yield folder
 
@@ -94,11 +92,16 @@ def _is_mounted(path: Path, mounts: Sequence[str]) -> bool:
 def _has_weights(folder: Path) -> bool:
     """A pipeline keeps its weights one level down."""
     files = _entries(folder)
-    nested = itertools.chain.from_iterable(map(_entries, files))
+    nested = _entries_of_all(files)
     return any(file.suffix in _WEIGHTS and os.path.exists(file) for file in itertools.chain(files, nested))
+
+
+def _entries_of_all(folders: Sequence[Path]) -> Iterator[Path]:
+    for folder in folders:
+        yield from _entries(folder)
 
 
 def _entries(folder: Path) -> list[Path]:
     with suppress(OSError), os.scandir(folder) as entries:
-        return [Path(entry.path) for entry in itertools.islice(entries, _MOST_ENTRIES)]
+        return [Path(entry.path) for entry in itertools.islice(entries, _MAX_ENTRIES)]
     return []

@@ -26,29 +26,37 @@ class Output:
         self.seen_bytes += len(chunk)
         self._tail += chunk
         if len(self._tail) > 4 * self._keep_bytes:
-            self._settle()
+            self._trim()
 
     def text(self) -> str:
-        self._settle()
-        head, tail = _decode(self._head), _decode(self._tail)
+        self._trim()
+        head = _decode(self._head)
+        tail = _decode(self._tail)
         if self._head:
             # A secret that was cut in two is no longer recognised, so the cut's edges are never shown.
             margin = max(map(len, known_secrets()), default=0)
-            head_end, tail_start = max(0, min(_HEAD_CHARS, len(head) - margin)), margin
+            head_end = max(0, min(_HEAD_CHARS, len(head) - margin))
+            tail_start = margin
         else:
-            head, tail = tail[:_HEAD_CHARS], tail[_HEAD_CHARS:]
-            head_end, tail_start = len(head), 0
-        last_line = tail.rstrip().rfind("\n") + 1
-        shown = len(tail) - last_line if len(tail) - last_line <= self._last_line_bytes else 0
-        tail_start = max(tail_start, len(tail) - max(shown, _TAIL_CHARS))
+            head = tail[:_HEAD_CHARS]
+            tail = tail[_HEAD_CHARS:]
+            head_end = len(head)
+            tail_start = 0
+        last_line_start = tail.rstrip().rfind("\n") + 1
+        last_line_chars = len(tail) - last_line_start
+        tail_chars = _TAIL_CHARS
+        if last_line_chars <= self._last_line_bytes:
+            tail_chars = max(tail_chars, last_line_chars)
+        tail_start = max(tail_start, len(tail) - tail_chars)
         cut_bytes = self._cut_bytes + len((head[head_end:] + tail[:tail_start]).encode())
         if not cut_bytes:
             return head + tail
         return f"{head[:head_end]}\n[... {cut_bytes:,} bytes cut ...]\n{tail[tail_start:]}"
 
-    def _settle(self) -> None:
+    def _trim(self) -> None:
         """Drop what was drawn over, and only then cut, so that a progress bar crowds nothing out."""
-        tail, keep = self._tail, self._keep_bytes
+        tail = self._tail
+        keep = self._keep_bytes
         if b"\x1b" in tail:
             tail[:] = _ESCAPE.sub(b"", tail)
         if b"\r" in tail:

@@ -65,13 +65,14 @@ class Supervised:
         self.stopped_as: tuple[Outcome, str] | None = None
 
     def stop(self, outcome: Outcome = "interrupted", detail: str = "") -> None:
-        self.stopped_as = self.stopped_as or (outcome, detail)
+        if self.stopped_as is None:
+            self.stopped_as = (outcome, detail)
         if self._channel:
             with suppress(OSError):
                 self._channel.write_eof()
 
     async def run(
-        self, job: supervisor.Job, started: Callable[[Process], None]
+        self, job: supervisor.JobSpec, started: Callable[[Process], None]
     ) -> tuple[Outcome, int | None, Usage]:
         """No process of the job is left when this returns, fails or is cancelled."""
         if self.stopped_as:
@@ -93,11 +94,14 @@ class Supervised:
             outcome = self.stopped_as[0]
         elapsed_ms = round((time.monotonic() - began) * 1000)
         usage = Usage(elapsed_ms=elapsed_ms, cpu_ms=round(cpu_s * 1000), peak_memory_bytes=peak_bytes)
-        return outcome, exit_code if outcome == "exited" else None, usage
+        if outcome != "exited":
+            exit_code = None
+        return outcome, exit_code, usage
 
     async def _follow(
         self, replies: asyncio.StreamReader, started: Callable[[Process], None]
     ) -> tuple[Outcome, int | None, float, int]:
+        """Read the supervisor's two replies: its identity, and then the result."""
         try:
             with suppress(ConnectionError):
                 if line := await replies.readline():
@@ -112,7 +116,8 @@ class Supervised:
             with suppress(ConnectionError, TimeoutError):
                 await asyncio.wait_for(replies.read(), supervisor.GRACE_S + 1)
             raise
-        self.stopped_as = self.stopped_as or ("interrupted", "its supervisor was killed")
+        if self.stopped_as is None:
+            self.stopped_as = ("interrupted", "its supervisor was killed")
         return "interrupted", None, 0, 0
 
 
@@ -180,16 +185,24 @@ def _kill(process: Process) -> None:
     mark = json.dumps([process.pid, process.started])
     deadline = time.monotonic() + supervisor.GRACE_S
     while time.monotonic() < deadline:
+        # Comparing the start time guards against PID reuse.
         supervised = supervisor.start_ticks(process.pid) == process.started
         left = {p.pid for p in psutil.process_iter() if _mark_of(p) == mark}
-        left.update(supervisor.descendants(process.pid) if supervised else ())
-        left = {pid for pid in left if supervisor.status(pid)[:1] != [b"Z"]}
+        if supervised:
+            left.update(supervisor.descendants(process.pid))
+        left = {pid for pid in left if not _is_zombie(pid)}
         if not left:
             # The supervisor goes last, as it is what holds orphans in the tree.
-            supervisor.send(signal.SIGKILL, *[process.pid] * supervised)
+            if supervised:
+                supervisor.send(signal.SIGKILL, process.pid)
             return
         supervisor.send(signal.SIGKILL, *left)
         time.sleep(0.01)
+
+
+def _is_zombie(pid: int) -> bool:
+    fields = supervisor.status(pid)
+    return bool(fields) and fields[0] == b"Z"
 
 
 def _mark_of(process: psutil.Process) -> str | None:

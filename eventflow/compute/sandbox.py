@@ -7,13 +7,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from eventflow.compute import landlock
 from eventflow.compute.interface import Sandbox
-from eventflow.compute.supervisor import Job
+from eventflow.compute.supervisor import JobSpec
 from eventflow.compute.view import View, access, shared_view, within
+from eventflow.compute.walk import walk_folder
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Enforcement, SandboxMode
 
@@ -48,7 +48,7 @@ def choose_mode(requested: str) -> SandboxMode | None:
 
 
 def sandbox_notices(requested: str, sandbox: Sandbox) -> list[str]:
-    """What the user should know when a run falls back to Landlock, or gets its first version."""
+    """What the user should know when a run falls back to Landlock, or the kernel has only its ABI 1."""
     notices = []
     if requested == "auto" and sandbox.mode == "landlock":
         notices.append(
@@ -98,7 +98,9 @@ def _bwrap_problem() -> str | None:
         done = subprocess.run([bwrap, *trial.split()], capture_output=True, text=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
-    return (done.stderr.strip() or f"exit status {done.returncode}") if done.returncode else None
+    if done.returncode == 0:
+        return None
+    return done.stderr.strip() or f"exit status {done.returncode}"
 
 
 def enforcement(sandbox: Sandbox) -> Enforcement:
@@ -106,9 +108,16 @@ def enforcement(sandbox: Sandbox) -> Enforcement:
         gap = "commands can read and change all that the user can, the answers, data and log included"
         return Enforcement(mode="none", network=True, gaps=(gap,))
     if sandbox.mode == "bwrap":
+        if not sandbox.network:
+            return Enforcement(mode="bwrap", network=False, gaps=())
         gap = "with the network, commands reach this machine's own servers and abstract Unix sockets"
-        return Enforcement(mode="bwrap", network=sandbox.network, gaps=(gap,) * sandbox.network)
-    abi, leaky = landlock.abi(), landlock.PROCESSOR is None
+        return Enforcement(mode="bwrap", network=True, gaps=(gap,))
+    return _landlock_enforcement(sandbox)
+
+
+def _landlock_enforcement(sandbox: Sandbox) -> Enforcement:
+    abi = landlock.abi()
+    no_seccomp = landlock.PROCESSOR is None
     view, _ = shared_view(sandbox)
     listed = [path for path, rule in view.items() if rule != "hidden"]
     named = any(within(os.path.realpath(path), folder) for path in sandbox.hidden for folder in listed)
@@ -116,18 +125,22 @@ def enforcement(sandbox: Sandbox) -> Enforcement:
         "commands can see other processes and their command lines": True,
         "commands can read and change the metadata (mode, times) of files outside the workspace": True,
         "commands can open the user's files in /dev/shm, if they can guess the names": True,
-        "System V IPC is shared with the user's other processes": leaky,
+        "System V IPC is shared with the user's other processes": no_seccomp,
         "file names can be listed in a hidden folder that lies on Python's path or in a mount": named,
         "files outside the workspace can be truncated": abi < landlock.TRUNCATE_ABI,
-        "the network cannot be blocked on this kind of processor": leaky and not sandbox.network,
+        "the network cannot be blocked on this kind of processor": no_seccomp and not sandbox.network,
         "commands can signal other processes and reach abstract Unix sockets": abi < landlock.SCOPE_ABI,
         "commands can connect to the user's Unix sockets, such as Docker's": abi < landlock.UNIX_ABI,
     }
-    network = sandbox.network or leaky
-    return Enforcement(mode="landlock", network=network, gaps=tuple(gap for gap in gaps if gaps[gap]))
+    network = sandbox.network or no_seccomp
+    return Enforcement(
+        mode="landlock", network=network, gaps=tuple(gap for gap, applies in gaps.items() if applies)
+    )
 
 
-def confine(job: Job, sandbox: Sandbox, writable: Sequence[str], temp: str, devices: Sequence[str]) -> None:
+def confine(
+    job: JobSpec, sandbox: Sandbox, writable: Sequence[str], temp: str, devices: Sequence[str]
+) -> None:
     """Make a job run in the sandbox. Under bwrap, the folder `temp` appears as /tmp."""
     if sandbox.mode == "none":
         return
@@ -158,7 +171,7 @@ def _bwrap_mounts(view: View, links: dict[str, str], temp: str, devices: Sequenc
     mounts |= {link: ["--symlink", to] for link, to in links.items() if access(view, link) == "hidden"}
     around: View = {"/tmp": "write", **view}
     for path, rule in view.items():
-        # The /tmp around is a private one, so a writable folder in the real one needs its own mount.
+        # The sandbox's /tmp is private, so a writable folder in the real /tmp needs its own mount.
         inherited = path != "/" and rule != "write" and rule == access(around, os.path.dirname(path))
         if rule == "list" or inherited:
             continue
@@ -175,12 +188,16 @@ def _bwrap_mounts(view: View, links: dict[str, str], temp: str, devices: Sequenc
 def _landlock_rules(view: View, path: str) -> Iterator[tuple[str, int]]:
     """Landlock's rights only add up, so a folder that holds something hidden is opened entry by entry."""
     rights = _LANDLOCK_RIGHTS[view[path]]
-    below = [other for other in view if view[other] == "hidden" and within(other, path)]
-    pending = [path]
-    for place in pending:
-        if rights == landlock.LIST or not any(within(other, place) for other in below):
-            yield place, rights
-        elif place not in below:
-            yield place, landlock.LIST
-            with suppress(OSError):
-                pending += [entry.path for entry in os.scandir(place) if not entry.is_symlink()]
+    hidden = [other for other in view if view[other] == "hidden" and within(other, path)]
+
+    def holds_hidden(place: str) -> bool:
+        return place not in hidden and any(within(other, place) for other in hidden)
+
+    if rights == landlock.LIST or not holds_hidden(path):
+        yield path, rights
+        return
+    yield path, landlock.LIST
+    for entry in walk_folder(path, enter=holds_hidden):
+        if entry.is_symlink() or entry.path in hidden:
+            continue
+        yield entry.path, landlock.LIST if holds_hidden(entry.path) else rights

@@ -36,7 +36,7 @@ _PLACEHOLDER_WORDS = """
     studio test testing thing todo token true unused used vllm whatever word x yes your
     0 1 123 1234 12345 123456 12345678
 """
-# The longest word is tried first and none is given back, so a match takes linear time.
+# The longest word is tried first and there is no backtracking, so a match takes linear time.
 _PLACEHOLDER = re.compile(
     rf"(?:{'|'.join(sorted(_PLACEHOLDER_WORDS.split(), key=len, reverse=True))}|[\W_])*+", re.IGNORECASE
 )

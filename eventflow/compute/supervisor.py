@@ -25,7 +25,7 @@ MARK = "EVENTFLOW_SUPERVISOR"  # Lets a command's processes be found even if its
 _GIVE_UP_S = 10.0  # A process that waits on a dead disk or device does not die even of SIGKILL.
 
 
-class Job(TypedDict):
+class JobSpec(TypedDict):
     argv: list[str]
     cwd: str
     env: dict[str, str]
@@ -64,7 +64,8 @@ def status(pid: int | str) -> list[bytes]:
 
 def start_ticks(pid: int) -> float | None:
     """When a process started, counted from boot, so that setting the clock does not change it."""
-    return float(fields[19]) if (fields := status(pid)) else None
+    fields = status(pid)
+    return float(fields[19]) if fields else None
 
 
 def descendants(root: int) -> dict[int, int]:
@@ -89,11 +90,11 @@ def _supervise(channel: int, stdout: int, stderr: int) -> None:
     os.setsid()
     landlock.call("prctl", landlock.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with open(channel, "rb", closefd=False) as lines:
-        job: Job = json.loads(lines.readline())
+        job: JobSpec = json.loads(lines.readline())
     identity = json.dumps([os.getpid(), start_ticks(os.getpid())])
     os.write(channel, f"{identity}\n".encode())
     job["env"][MARK] = identity
-    tree = _Tree(job, stdout, stderr)
+    tree = _ProcessTree(job, stdout, stderr)
     outcome = tree.wait(channel, time.monotonic() + job["timeout_ms"] / 1000)
     tree.end()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -101,10 +102,10 @@ def _supervise(channel: int, stdout: int, stderr: int) -> None:
     os.write(channel, f"{json.dumps(result)}\n".encode())
 
 
-class _Tree:
+class _ProcessTree:
     """A command and all that it starts."""
 
-    def __init__(self, job: Job, stdout: int, stderr: int) -> None:
+    def __init__(self, job: JobSpec, stdout: int, stderr: int) -> None:
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -112,7 +113,9 @@ class _Tree:
         self._wrappers = 2 if job.get("in_bwrap") else 0  # bwrap itself, and its init process.
         self._signalled = False
         self.exit_code: int | None = None
-        self._pid = os.fork() or _become(job, stdout, stderr)
+        self._pid = os.fork()
+        if self._pid == 0:
+            _exec(job, stdout, stderr)
 
     def wait(self, channel: int, deadline: float) -> str:
         while self._reap() and self.exit_code is None:
@@ -123,48 +126,52 @@ class _Tree:
         return "exited"
 
     def end(self) -> None:
-        """Warn what is left, give it the grace, and kill it."""
+        """Send SIGTERM to what is left, and SIGKILL after the grace period."""
         if self._wrappers and self.exit_code is not None:
-            self._sleep(0.1 * self._reap())  # The sandbox is already falling, with all that is in it.
+            # bwrap is already killing all that is in the sandbox.
+            self._sleep(0.1 if self._reap() else 0)
         if not self._reap():
             return
         if self._wrappers and self.exit_code is None:
-            # bwrap takes the sandbox down as soon as the shell dies. Stopped, it cannot cut the grace short.
+            # bwrap kills the sandbox as soon as the shell dies, so it is stopped for the grace period.
             send(signal.SIGSTOP, self._pid)
-        warned = self._work()
+        warned = self._command_pids()
         send(signal.SIGTERM, *warned)
         send(signal.SIGCONT, *warned)
         kill_at = time.monotonic() + GRACE_S
-        while self._reap() and self._work() and time.monotonic() < kill_at:
+        while self._reap() and self._command_pids() and time.monotonic() < kill_at:
             self._sleep(0.03)
-        # The work goes before its wrappers, so that they collect its CPU time.
-        send(signal.SIGKILL, *self._work())
+        # The command's processes are killed before bwrap's, so that those collect their CPU time.
+        send(signal.SIGKILL, *self._command_pids())
         while self._reap() and time.monotonic() < kill_at + _GIVE_UP_S:
             self._sleep(0.02)
             send(signal.SIGKILL, *descendants(os.getpid()))
 
-    def _work(self) -> list[int]:
+    def _command_pids(self) -> list[int]:
         return [pid for pid, depth in descendants(os.getpid()).items() if depth > self._wrappers]
 
     def _reap(self) -> bool:
-        """Collect the dead, and say whether any child is left."""
-        with suppress(ChildProcessError):
-            while (dead := os.waitpid(-1, os.WNOHANG))[0]:
-                if dead[0] == self._pid:
-                    code = os.waitstatus_to_exitcode(dead[1])
-                    self.exit_code = code if code >= 0 else 128 - code
-            return True
-        return False
+        """Reap the children that have exited, and say whether any child is left."""
+        while True:
+            try:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._pid:
+                code = os.waitstatus_to_exitcode(wait_status)
+                self.exit_code = code if code >= 0 else 128 - code  # As a shell reports a signal.
 
     def _sleep(self, seconds: float, *watched: int) -> bool:
-        """Sleep until a signal at the latest, and say whether a watched file became readable."""
+        """Sleep until a signal arrives or a watched file is readable. Returns whether one is."""
         ready = select.select([self._signals, *watched], [], [], max(seconds, 0))[0]
         if self._signals in ready and set(os.read(self._signals, 4096)) - {signal.SIGCHLD}:
             self._signalled = True
         return any(fd in ready for fd in watched)
 
 
-def _become(job: Job, stdout: int, stderr: int) -> NoReturn:
+def _exec(job: JobSpec, stdout: int, stderr: int) -> NoReturn:
     """Turn this forked process into the command. Nothing runs unless every restriction took hold."""
     try:
         os.dup2(stdout, 1)

@@ -1,4 +1,4 @@
-"""Which paths a command may see. bwrap, Landlock and the file tools all follow this one answer."""
+"""Which paths a command may see. bwrap, Landlock and the file tools all use this."""
 
 import functools
 import os
@@ -51,13 +51,13 @@ def shared_view(sandbox: Sandbox) -> tuple[View, dict[str, str]]:
     view |= {path: "hidden" for path in (home, *_CREDENTIALS) if os.access(path, os.R_OK) and path != "/"}
     view |= dict.fromkeys(hidden, "hidden")
     show([*_SYSTEM, "/etc/resolv.conf" if sandbox.network else None, *sandbox.mounts])
-    show(_environment(python, [home, *hidden]), even_if_hidden=True)
+    show(_interpreter_files(python, [home, *hidden]), even_if_hidden=True)
     show(python.editable)
     for entry in filter(os.path.exists, python.path):
         real = os.path.realpath(entry)
         if access(view, real) == "read" or any(within(real, secret) for secret in hidden):
             continue
-        if _holds_much_else(real, home):
+        if _is_users_own(real, home):
             show(_importable(entry))
             view.setdefault(real, "list")
         else:
@@ -75,7 +75,7 @@ def shared_view(sandbox: Sandbox) -> tuple[View, dict[str, str]]:
     return view, links
 
 
-def _holds_much_else(folder: str, home: str) -> bool:
+def _is_users_own(folder: str, home: str) -> bool:
     """Whether a folder on a search path is one of the user's own, and not to be shown whole."""
     if within(home, folder) or folder in ("/tmp", "/var/tmp", tempfile.gettempdir()):
         return True
@@ -86,19 +86,19 @@ def _native_code(view: View, home: str) -> list[str]:
     """The CUDA toolkit and the linker's folders. A library in them may be a link to another place."""
     paths = []
     if toolkit := libraries.cuda_home():
-        if not _holds_much_else(os.path.realpath(toolkit), home):
+        if not _is_users_own(os.path.realpath(toolkit), home):
             paths.append(toolkit)
         paths += [f"{toolkit}/{name}" for name in libraries.CUDA_FOLDERS]
     for folder in libraries.library_folders():
         real = os.path.realpath(folder)
-        if not _holds_much_else(real, home):
+        if not _is_users_own(real, home):
             paths.append(folder)
         if access(view, real) == "hidden":
             paths += libraries.shared_objects(folder)
     return list(filter(os.path.exists, paths))
 
 
-def _environment(python: Interpreter, private: list[str]) -> Iterator[str]:
+def _interpreter_files(python: Interpreter, private: list[str]) -> Iterator[str]:
     """The interpreter's own files. A prefix such as the home folder holds much else, so it is not shown."""
     yield os.path.realpath(python.executable)
     for prefix in python.prefixes:
@@ -118,6 +118,7 @@ def _links(path: str) -> Iterator[tuple[str, str]]:
     """Every link that is followed on the way to an existing path."""
     for step in (Path(path), *Path(path).parents):
         with suppress(OSError):
-            folder, target = os.path.realpath(step.parent), os.readlink(step)
+            folder = os.path.realpath(step.parent)
+            target = os.readlink(step)
             yield os.path.join(folder, step.name), target
             yield from _links(os.path.join(folder, target))

@@ -17,6 +17,7 @@ from eventflow.store.database import Database, DiskFullError, disk_errors
 from eventflow.store.packs import BATCH_ROWS, CHUNK_COLUMNS, MAX_CHUNK_BYTES, Batch, Chunk, pack_path
 
 MAX_GET_BYTES = 256 << 20
+_PACK_NAMES = "[0-9a-f]" * 16 + ".pack"
 
 
 class MissingBlobError(DamageError):
@@ -26,18 +27,23 @@ class MissingBlobError(DamageError):
             f"{thing} is not stored: it was dropped, left out of an export, or lost. "
             "Choose a stage, or use a full copy of the run."
         )
-        self.hash, self.path = hash, path
+        self.hash = hash
+        self.path = path
 
 
 def _chunks_of(blob: str, listed: bytes | None) -> Iterable[str]:
-    return (listed[at : at + 32].hex() for at in range(0, len(listed), 32)) if listed else (blob,)
+    """The hashes of a blob's chunks. A blob that lists none is one chunk, with the blob's own hash."""
+    if not listed:
+        return [blob]
+    return (listed[at : at + 32].hex() for at in range(0, len(listed), 32))
 
 
 class BlobStore:
     """With `packs` None, everything goes into SQLite. Any number of threads may share a store."""
 
     def __init__(self, db: Database, packs: Path | None) -> None:
-        self.db, self.packs = db, packs
+        self.db = db
+        self.packs = packs
         # Makes room for a small `put`, such as a model's reply, which would cost money to get again.
         self.on_disk_full: Callable[[DiskFullError], None] = lambda _: None
 
@@ -48,15 +54,16 @@ class BlobStore:
         """Store `data`, durably no later than the next append, and return its hash."""
         if len(data) > MAX_CHUNK_BYTES:
             return self.put_stream([data])
-        # One transaction counts on nothing else, so the event loop never waits here for a drop.
+        # This transaction relies on no stored chunk, so unlike a batch it need not wait for a drop.
         digest = blake3(data).hexdigest()
         chunk = packing.encode(digest, data, zstandard.ZstdCompressor(level=1))
-        rows = (packing.INSERT_CHUNK, [chunk]), (packing.INSERT_BLOB, [(digest, len(data), None)])
+        insert_chunk = (packing.INSERT_CHUNK, [chunk])
+        insert_blob = (packing.INSERT_BLOB, [(digest, len(data), None)])
         try:
-            self.db.write_many(*rows)
+            self.db.write_many(insert_chunk, insert_blob)
         except DiskFullError as error:
             self.on_disk_full(error)
-            self.db.write_many(*rows)
+            self.db.write_many(insert_chunk, insert_blob)
         return digest
 
     def put_many(self, contents: Iterable[bytes]) -> list[str]:
@@ -82,7 +89,7 @@ class BlobStore:
                 except MissingBlobError:
                     gone.add(digest)
         if gone:
-            other.drop([])  # The first chunks of a blob that went as it was being read.
+            other.drop([])  # Removes the chunks that were copied before their blob was dropped.
         return gone
 
     def get(self, hash: str, limit_bytes: int = MAX_GET_BYTES) -> bytes:
@@ -101,7 +108,9 @@ class BlobStore:
         )
         if not rows:
             raise MissingBlobError(hash)
-        (left, listed), whole, piece = rows[0], blake3(), b""
+        left, listed = rows[0]
+        whole = blake3()
+        piece = b""
         try:
             for digest in _chunks_of(hash, listed):
                 if piece:
@@ -127,12 +136,12 @@ class BlobStore:
 
     def sizes_of(self, hashes: Iterable[str]) -> dict[str, int]:
         """The size of each of these blobs that is stored, with every pack that it needs."""
-        wanted, found = list(hashes), dict[str, int]()
+        wanted = list(hashes)
+        found: dict[str, int] = {}
         sql = "SELECT hash, size FROM json_each(?) CROSS JOIN blobs ON hash = value"
         for first in range(0, len(wanted), BATCH_ROWS):
-            found.update(
-                self.db.query(sql, (msgspec.json.encode(wanted[first : first + BATCH_ROWS]).decode(),))
-            )
+            as_json = msgspec.json.encode(wanted[first : first + BATCH_ROWS]).decode()
+            found.update(self.db.query(sql, (as_json,)))
         if lost := self.lost_packs():
             gone = {digest for digest, pack in self._scan("chunks", "hash, pack") if pack in lost}
             for digest, listed in self._scan("blobs", "hash, CAST(chunks AS BLOB)"):
@@ -153,8 +162,10 @@ class BlobStore:
 
     def stored_bytes(self) -> int:
         """What the database, events included, and the packs take on disk."""
-        pages = self.db.query("PRAGMA page_count")[0][0] * self.db.query("PRAGMA page_size")[0][0]
-        return int(pages + self.db.query("SELECT total(size) FROM packs")[0][0])
+        page_count = self.db.query("PRAGMA page_count")[0][0]
+        page_bytes = self.db.query("PRAGMA page_size")[0][0]
+        pack_bytes = self.db.query("SELECT total(size) FROM packs")[0][0]
+        return int(page_count * page_bytes + pack_bytes)
 
     def check(self) -> Iterator[str]:
         """Read everything, and name each blob or pack that is not what was stored."""
@@ -163,7 +174,8 @@ class BlobStore:
                 found = self._pack_size(pack)
                 # A live run may have repacked it since the scan.
                 if found != size and self.db.query("SELECT 1 FROM chunks WHERE pack = ? LIMIT 1", (pack,)):
-                    yield f"pack {pack:016x} " + ("is missing" if found is None else "has the wrong size")
+                    problem = "is missing" if found is None else "has the wrong size"
+                    yield f"pack {pack:016x} {problem}"
             for digest, _ in self.sizes():
                 try:
                     for _ in self.stream(digest):
@@ -179,12 +191,13 @@ class BlobStore:
 
         It waits for batches in progress. The caller must spare blobs that are stored and not yet logged.
         """
-        db, doomed = self.db, [(digest,) for digest in hashes]
+        db = self.db
+        rows = [(digest,) for digest in hashes]
         with db.batches_changed:
             db.batches_changed.wait_for(lambda: db.batches == 0)
             db.drops += 1
             before = self.stored_bytes()
-            self._delete("DELETE FROM blobs WHERE hash = ?", doomed)
+            self._delete("DELETE FROM blobs WHERE hash = ?", rows)
             lists = self._scan("blobs", "hash, chunks")
             shared = {chunk for blob, listed in lists if listed for chunk in _chunks_of(blob, listed)}
             unlisted = [row for row in self._scan("chunks", "hash") if row[0] not in shared]
@@ -204,19 +217,19 @@ class BlobStore:
             self.db.write_many((sql, rows[first : first + BATCH_ROWS]))
 
     def _repack(self, packs: Path) -> None:
-        """Copy what still lives out of each pack with dead bytes, and only then remove the pack."""
+        """Copy the live chunks out of each pack that has dead bytes, and only then remove the pack."""
         live: dict[int | None, list[tuple[str, int, int]]] = {}
         for digest, pack, start, length in self._scan("chunks", "hash, pack, start, length"):
             live.setdefault(pack, []).append((digest, start, length))
         sizes = dict(self._scan("packs", "id, size"))
         with disk_errors(packs):
-            for stray in set(packs.glob("[0-9a-f]" * 16 + ".pack")) - {
-                pack_path(packs, pack) for pack in sizes
-            }:
+            indexed = {pack_path(packs, pack) for pack in sizes}
+            for stray in set(packs.glob(_PACK_NAMES)) - indexed:
                 stray.unlink()
             # The emptiest go first, since they make room for the copies that the others need.
             kept = {pack: sum(length for _, _, length in live.get(pack, ())) for pack in sizes}
-            for pack in sorted((pack for pack in sizes if kept[pack] < sizes[pack]), key=kept.__getitem__):
+            with_dead_bytes = [pack for pack in sizes if kept[pack] < sizes[pack]]
+            for pack in sorted(with_dead_bytes, key=lambda pack: kept[pack]):
                 if pack in live:
                     if self._pack_size(pack) is None:
                         continue  # Its rows stay, so that `check` goes on reporting the loss.
@@ -226,7 +239,7 @@ class BlobStore:
                 pack_path(packs, pack).unlink(missing_ok=True)
 
     def _vacate(self, pack: Path, live: list[tuple[str, int, int]]) -> bool:
-        """Move a pack's live chunks out. With no room for that, first free its dead bytes where they lie."""
+        """Move a pack's live chunks out. With no room for that, first punch holes over its dead bytes."""
         digests = [digest for digest, _, _ in live]
         with suppress(DiskFullError):
             self._move(digests)
@@ -280,7 +293,9 @@ class BlobStore:
             return None
 
     def _scan(self, table: str, columns: str) -> Iterator[Any]:
-        sql, after = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 200", -1
+        """Every row of a table, a page at a time, so that appends can go on in between."""
+        sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 200"
+        after = -1
         while page := self.db.query(sql, (after,)):
             yield from (row[1:] for row in page)
             after = page[-1][0]

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from eventflow.core.errors import DamageError, EventflowError
+from eventflow.store.log_format import APPLICATION_ID
+from eventflow.store.log_format import LOG_FORMAT as LOG_FORMAT
 
-LOG_FORMAT = 1
-APPLICATION_ID = 0x4556464C  # "EVFL".
 MAX_ROW_BYTES = 256 << 20
-# SQLite reports a spent quota, or a full disk under its shared memory, as a failed write.
+# SQLite reports an exceeded quota, or a full disk under its shared memory, as a failed write.
 _FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC", "SQLITE_IOERR_SHMSIZE")
 _UNTRUSTED_JSON = "SELECT 1 FROM pragma_function_list() WHERE name = '->>' AND NOT flags & 0x200000"
 _IMMUTABLE = "mode=ro&immutable=1"
@@ -51,7 +51,7 @@ def sync_path(path: Path) -> None:
 
 
 def _explain(error: sqlite3.Error, path: Path) -> Exception:
-    """The problem that a user can mend, or `error` itself if the statement was at fault."""
+    """The problem that a user can fix, or `error` itself if the statement was at fault."""
     name = getattr(error, "sqlite_errorname", None) or ""
     if name in _FULL:
         return DiskFullError(path)
@@ -88,15 +88,51 @@ def _check_format(connection: sqlite3.Connection, path: Path) -> None:
             f"Cannot open {path}: its log is format {found}, and this eventflow reads "
             f"up to format {LOG_FORMAT}. Upgrade eventflow, then try again."
         )
-    # A view in a table's place could compute for ever.
+    # They must be real tables: a query on a forged view of the same name might never end.
     tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE rootpage > 0")}
     if application != APPLICATION_ID or found < 1 or not tables >= {"events", "blobs", "chunks", "packs"}:
         raise EventflowError(f"{path} is not an eventflow log. Give a run folder or an exported log.")
+    # This fails if a column is missing.
     connection.execute(
         "SELECT e.seq, e.ts, e.worker, e.type, e.payload, e.hash, b.rowid, b.hash, b.size, b.chunks, c.rowid,"
         " c.hash, c.size, c.zstd_crc32, c.pack, c.start, c.length, c.data, p.rowid, p.id, p.size"
         " FROM events e, blobs b, chunks c, packs p LIMIT 0"
     )
+
+
+def _lacks_room_for_wal(real: Path) -> bool:
+    """Whether the disk is too full to open a log in WAL mode. One in use has its shared memory already."""
+    if shutil.disk_usage(real).free >= _SHARED_MEMORY_BYTES:
+        return False
+    return _size(Path(f"{real}-wal")) == 0 and _size(Path(f"{real}-shm")) < _SHARED_MEMORY_BYTES
+
+
+def _open_checked(path: Path, *, writable: bool) -> sqlite3.Connection:
+    """Check the format without changing any file, and only then connect."""
+    real = path.resolve()
+    no_room = _lacks_room_for_wal(real)
+    # Opened as immutable, a log is read without creating a WAL, which a read-only folder or a full disk
+    # would refuse. A WAL that exists may hold events, so it has to be read.
+    has_wal = Path(f"{real}-wal").exists()
+    without_writes = "mode=ro" if has_wal and not no_room else _IMMUTABLE
+    with closing(_connect(path, without_writes)) as probe:
+        _check_format(probe, path)
+    if writable:
+        connection = _connect(path, "mode=rw")
+        connection.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608;"
+            # Some builds overwrite what is deleted, so a drop would first need that much room.
+            "PRAGMA secure_delete=OFF;"
+        )
+    else:
+        may_write = os.access(real.parent, os.W_OK) and not no_room
+        connection = _connect(path, "mode=ro" if may_write else without_writes)
+        connection.executescript("PRAGMA query_only=ON; PRAGMA cell_size_check=ON;")
+    # Some SQLite versions, such as 3.40, do not mark their JSON functions as harmless and would
+    # refuse every view. There a schema can still call only built-in functions: none is added here.
+    if not connection.execute(_UNTRUSTED_JSON).fetchall():
+        connection.execute("PRAGMA trusted_schema=OFF")
+    return connection
 
 
 class Database:
@@ -108,14 +144,14 @@ class Database:
         self.lock = threading.RLock()
         # What all Logs and BlobStores on this connection must agree on.
         self.last_event: tuple[int, str] | None = None
-        self.batches = 0  # Being written now; a drop waits until there are none.
+        self.batches = 0  # How many are being written now. A drop waits until there are none.
         self.batches_changed = threading.Condition()
         self.drops = 0
 
     @classmethod
     def create(cls, path: Path) -> Self:
         """Make an empty log. A crash leaves either a whole one or none."""
-        from eventflow.store.tables import schema_sql
+        from eventflow.store.tables import schema_sql  # sqlmodel is slow to import.
 
         if os.path.lexists(path):
             raise EventflowError(f"{path} already exists. Choose another path.")
@@ -140,33 +176,8 @@ class Database:
     def open(cls, path: Path, *, writable: bool) -> Self:
         if not os.path.isfile(path):
             raise EventflowError(f"There is no log at {path}. Give a run folder or an exported log.")
-        real = path.resolve()
-        # With no WAL beside it, the file can be read without making one, which a read-only folder forbids.
-        wal = Path(f"{real}-wal")
-        untouched = "mode=ro" if wal.exists() else _IMMUTABLE
-        # A full disk forbids it too. A log that is in use has its shared memory already.
-        no_room = shutil.disk_usage(real).free < _SHARED_MEMORY_BYTES
-        no_room = no_room and not _size(wal) and _size(Path(f"{real}-shm")) < _SHARED_MEMORY_BYTES
-        if no_room:
-            untouched = _IMMUTABLE
         try:
-            with closing(_connect(path, untouched)) as probe:
-                _check_format(probe, path)
-            if writable:
-                connection = _connect(path, "mode=rw")
-                connection.executescript(
-                    "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=8388608;"
-                    # Some builds overwrite what is deleted, so a drop would first need that much room.
-                    "PRAGMA secure_delete=OFF;"
-                )
-            else:
-                may_write = os.access(real.parent, os.W_OK) and not no_room
-                connection = _connect(path, "mode=ro" if may_write else untouched)
-                connection.executescript("PRAGMA query_only=ON; PRAGMA cell_size_check=ON;")
-            # Some SQLite versions, such as 3.40, do not mark their JSON functions as harmless and would
-            # refuse every view. There a schema can still call only built-in functions: none is added here.
-            if not connection.execute(_UNTRUSTED_JSON).fetchall():
-                connection.execute("PRAGMA trusted_schema=OFF")
+            connection = _open_checked(path, writable=writable)
         except sqlite3.Error as error:
             problem = _explain(error, path)
             if problem is error or error.sqlite_errorname == "SQLITE_NOTADB":
@@ -229,7 +240,7 @@ class Database:
                 self.query("PRAGMA busy_timeout=5000")
 
     def seal(self) -> None:
-        """Close as an export: one file, beside which no reader makes a WAL."""
+        """Leave WAL mode and close, so that an export stays a single file when it is read."""
         self.query("PRAGMA journal_mode=DELETE")
         self.close()
 

@@ -12,11 +12,12 @@ from pathlib import Path
 from eventflow.core.errors import EventflowError
 from eventflow.store import lease
 from eventflow.store.database import disk_errors
-from eventflow.store.lease import Lease, Record, open_plainly, read_record
+from eventflow.store.lease import Lease, Record, open_nofollow, read_record
 
 RESERVE_BYTES = 4 << 20
 _NETWORK_TYPES = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "wekafs")
 _NETWORK_FUSE = ("sshfs", "glusterfs", "gcsfuse", "s3fs", "rclone", "juicefs", "ceph")
+_NETWORK_PREFIXES = (*_NETWORK_TYPES, *(f"fuse.{name}" for name in _NETWORK_FUSE))
 _held: set[FileIO] = set()
 
 
@@ -38,7 +39,7 @@ def _try_lock(file: FileIO, kind: int) -> bool:
 
 
 def _open_or_create(path: str, flags: int) -> int:
-    return open_plainly(path, flags | os.O_CREAT)
+    return open_nofollow(path, flags | os.O_CREAT)
 
 
 def output_path(scratch: Path, command_seq: int) -> Path:
@@ -89,7 +90,7 @@ class RunFolder:
                     raise self._in_use()
             _held.add(file)
             try:
-                with ours.kept() if ours else nullcontext():
+                with ours.renewing() if ours else nullcontext():
                     yield
             finally:
                 _held.discard(file)
@@ -97,7 +98,7 @@ class RunFolder:
                     file.truncate(0)
 
     def _remove_expired_lock(self) -> None:
-        """The file itself goes, as a server may keep the flock of a host that has died."""
+        """Delete the file, since a file server may keep the flock of a host that has died."""
         record = self._remote_record()
         if record is None:
             return
@@ -111,11 +112,11 @@ class RunFolder:
                 f"pid {record.pid} on {record.host} has stopped renewing its lock on {self.path}. "
                 f"Waiting {lease.EXPIRY_S:g} s for it to expire."
             )
-            if lease.outwait(self._lock, record):
+            if lease.wait_and_claim(self._lock, record):
                 self._lock.unlink(missing_ok=True)
 
     def _acquire(self, file: FileIO) -> None:
-        # `holder` takes the lock for an instant, which must not pass for a controller.
+        # `holder` takes the lock for an instant, so one failed try does not mean that a controller has it.
         deadline = time.monotonic() + 0.5
         while not _try_lock(file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
@@ -138,10 +139,10 @@ class RunFolder:
 
     def holder(self) -> tuple[str, int] | None:
         """The host and pid of the controller that is alive now."""
-        with suppress(OSError), FileIO(self._lock, opener=open_plainly) as file:
+        with suppress(OSError), FileIO(self._lock, opener=open_nofollow) as file:
             if record := self._remote_record():
                 return None if self._looks_expired(record) else (record.host, record.pid)
-            # A controller holds the lock just before it has signed it, and just after it has cleared it.
+            # A controller holds the lock for a moment before it writes its record, and after it clears it.
             for _ in range(200):
                 if _try_lock(file, fcntl.LOCK_SH):
                     fcntl.flock(file, fcntl.LOCK_UN)
@@ -182,5 +183,8 @@ class RunFolder:
 
         path = self.path.resolve()
         mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
-        kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
-        return kind if kind.startswith(_NETWORK_TYPES + tuple(f"fuse.{n}" for n in _NETWORK_FUSE)) else None
+        if not mounts:
+            return None
+        # The deepest mount holds the path. Of several at one place, the last one hides the others.
+        kind: str = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype
+        return kind if kind.startswith(_NETWORK_PREFIXES) else None

@@ -6,11 +6,13 @@ from eventflow.core import events as ev
 from eventflow.core.errors import DamageError
 from eventflow.core.state import RunState
 from eventflow.store import trees
+from eventflow.store.blobs import BlobStore
 from eventflow.store.history import History
 
 KEPT_CANDIDATES = 10
-_CODE, _CODE_BYTES = (".py", ".sh", ".md", ".toml", ".yaml", ".yml"), 64 << 10
-_TINY_BYTES = 64  # To name such a file in an event takes more room than to drop it frees.
+_CODE_SUFFIXES = (".py", ".sh", ".md", ".toml", ".yaml", ".yml")
+_CODE_BYTES = 64 << 10
+_TINY_BYTES = 64  # Logging the drop of a file this small takes more room than the drop frees.
 
 
 @dataclass
@@ -22,7 +24,7 @@ class Inventory:
     messages: set[str] = field(default_factory=set)
     code: set[str] = field(default_factory=set)  # Small source files, which show what a rejected attempt was.
     dropped: set[str] = field(default_factory=set)
-    unreadable: list[str] = field(default_factory=list)  # Why each such folder is.
+    unreadable: list[str] = field(default_factory=list)  # The error for each folder that cannot be read.
 
     @property
     def blobs(self) -> set[str]:
@@ -39,7 +41,7 @@ def inventory(history: History, upto: int | None = None) -> Inventory:
                 found.folders.add(event.tree)
                 for change in event.changes:
                     found.dropped.discard(change.blob or "")
-                    is_code = change.path.endswith(_CODE) and not change.path.startswith(".")
+                    is_code = change.path.endswith(_CODE_SUFFIXES) and not change.path.startswith(".")
                     if change.blob and is_code and (change.size or 0) <= _CODE_BYTES:
                         found.code.add(change.blob)
             case ev.Evaluated(artifact=str(blob), artifact_kind="dir"):
@@ -52,44 +54,47 @@ def inventory(history: History, upto: int | None = None) -> Inventory:
                 found.messages.add(event.message)
             case ev.BlobsDropped():
                 found.dropped.update(event.blobs)
-    pending = list(found.folders)
-    while pending:
-        try:
-            for entry in trees.entries(history.blobs, pending.pop()):
-                if entry.kind != "dir":
-                    found.files[entry.hash] = trees.spell(entry.name)
-                elif entry.hash not in found.folders:
-                    found.folders.add(entry.hash)
-                    pending.append(entry.hash)
-        except DamageError as error:
-            found.unreadable.append(str(error))
+    _add_contents(history.blobs, found)
     return found
 
 
+def _add_contents(blobs: BlobStore, found: Inventory) -> None:
+    """Add all that lies below the folders that were found so far."""
+
+    def read(folder: str) -> list[trees.Entry]:
+        try:
+            return trees.entries(blobs, folder)
+        except DamageError as error:
+            found.unreadable.append(str(error))
+            return []
+
+    for entry in trees.walk_distinct(list(found.folders), read):
+        if entry.kind == "dir":
+            found.folders.add(entry.hash)
+        else:
+            found.files[entry.hash] = trees.spell(entry.name)
+
+
 def live_trees(state: RunState) -> list[str]:
-    """The trees that a workspace has now, or may be rebuilt from without a new look at the store."""
+    """The trees that a workspace has now, or may be rebuilt from with no further check of the store."""
     live = [state.start.tree]
     for worker in state.workers.values():
-        opening = state.branch(worker).opened.anchor if worker.phase == "restoring" else None
-        live += [
-            worker.workspace.tree,
-            *(
-                anchor.tree
-                for anchor in (worker.next_branch.rewind, worker.next_branch.located, opening)
-                if anchor
-            ),
-        ]
+        live.append(worker.workspace.tree)
+        anchors = [worker.next_branch.rewind, worker.next_branch.located]
+        if worker.phase == "restoring":
+            anchors.append(state.branch(worker).opened.anchor)
+        live += [anchor.tree for anchor in anchors if anchor]
         if worker.workspace.stray or worker.phase == "undoing":
             live.append(worker.workspace.previous_tree)
     return live
 
 
 def needed(history: History, state: RunState, found: Inventory) -> dict[str, set[str]]:
-    """The blobs that must stay, by whom they are kept for."""
+    """The blobs that must stay, grouped by what they are kept for."""
 
     def below(roots: list[str], artifacts: list[str | None]) -> set[str]:
         named = {blob for blob in artifacts if blob}
-        return trees.reachable(history.blobs, [*roots, *named & found.folders]) | named
+        return trees.reachable(history.blobs, [*roots, *(named & found.folders)]) | named
 
     answer = state.answer
     members = [member for member, _ in answer.members] if answer else []

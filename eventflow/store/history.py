@@ -1,6 +1,5 @@
 """A run's log and blobs, read as events and state."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from eventflow.core.evolve import fold
 from eventflow.core.refs import anchor_of, parse_ref, seq_at, worker_named
 from eventflow.core.state import RunState, Worker
 from eventflow.store import lease, trees
+from eventflow.store.atomic import write_atomically
 from eventflow.store.blobs import BlobStore
 from eventflow.store.database import Database
 from eventflow.store.folder import RunFolder
@@ -37,7 +37,7 @@ def _core_hash() -> str:
     return digest.hexdigest()
 
 
-# Taken now, so that an upgrade during a long run cannot lend its hash to the code that is loaded.
+# Computed on import, because an upgrade during a long run changes the files but not the loaded code.
 _CORE_HASH = _core_hash()
 
 
@@ -45,7 +45,9 @@ class History:
     """`path` is a run folder, or an exported log, which has no `folder`."""
 
     def __init__(self, db: Database, folder: RunFolder | None) -> None:
-        self.db, self.folder, self.log = db, folder, Log(db)
+        self.db = db
+        self.folder = folder
+        self.log = Log(db)
         self.path = folder.path if folder else db.path
         self.blobs = BlobStore(db, folder.packs if folder else None)
         if lease.held:
@@ -104,7 +106,12 @@ class History:
     def moment(self, ref: str, worker: str | None = None) -> tuple[RunState, Worker]:
         """The state at a REF, and the worker named, or else the one whose event it is, or else the first."""
         kind, number = parse_ref(ref)
-        state = self.state({"start": 1, "event": number}.get(kind) or None)
+        if kind == "start":
+            state = self.state(1)
+        elif kind == "event" and number:
+            state = self.state(number)
+        else:
+            state = self.state()
         seq = seq_at(state, ref)
         if seq < state.seq:
             state = self.state(seq)
@@ -134,14 +141,12 @@ class History:
             )
 
     def save_state(self, state: RunState) -> None:
-        """Spare later readers the fold up to here. The cache is disposable, so a failure is no matter."""
+        """Cache the state, so that readers fold only later events. A failure to write it is ignored."""
         if self.folder:
-            draft = self.folder.cache / "state.new"
             cached = _Cached(_CORE_HASH, self._hash(state.seq), state)
             with suppress(OSError, OverflowError):
                 self.folder.cache.mkdir(exist_ok=True)
-                draft.write_bytes(msgspec.msgpack.encode(cached))
-                os.replace(draft, self.folder.cache / "state")
+                write_atomically(self.folder.cache / "state", msgspec.msgpack.encode(cached))
 
     def _cached_state(self) -> RunState | None:
         if self.folder:
@@ -155,13 +160,23 @@ class History:
         return next((row.hash for row in self.log.rows(seq - 1, seq)), "")
 
     def prompt(self, seq: int) -> list[str]:
-        """The blobs of the messages that the `prompt_sent` event at `seq` sent."""
-        parts: list[tuple[str, ...]] = []
-        wanted: int | None = None
+        """The blobs of the messages that the `prompt_sent` event at `seq` sent.
+
+        An event lists only its new messages. Before them come the first `kept` of the prompt at `after`.
+        """
+        sent = self._prompt_sent(seq)
+        parts = [sent.messages]
+        wanted = sent.kept  # How many messages at the start are still to be found.
         while wanted != 0:
-            sent = self.event(seq)
-            if not isinstance(sent, ev.PromptSent) or (sent.kept and not 0 < (sent.after or 0) < seq):
-                raise DamageError(f"Event {seq} of {self.path} is no whole prompt. Run `eventflow verify`.")
-            parts.append(sent.messages if wanted is None else sent.messages[: max(wanted - sent.kept, 0)])
-            wanted, seq = sent.kept if wanted is None else min(wanted, sent.kept), sent.after or 0
+            sent = self._prompt_sent(sent.after or 0)
+            parts.append(sent.messages[: max(wanted - sent.kept, 0)])
+            wanted = min(wanted, sent.kept)
         return [blob for part in reversed(parts) for blob in part]
+
+    def _prompt_sent(self, seq: int) -> ev.PromptSent:
+        sent = self.event(seq)
+        if isinstance(sent, ev.PromptSent):
+            follows_earlier_event = 0 < (sent.after or 0) < seq
+            if not sent.kept or follows_earlier_event:
+                return sent
+        raise DamageError(f"Event {seq} of {self.path} is not a complete prompt. Run `eventflow verify`.")

@@ -41,14 +41,14 @@ class Record(NamedTuple):
         return f"{self.host} {self.pid}\n{lease}".encode()
 
 
-def open_plainly(path: str, flags: int) -> int:
+def open_nofollow(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
 
 
 def read_record(path: Path) -> Record | None:
     """Opens the file anew, which makes a network file system check its cache."""
     try:
-        with FileIO(path, opener=open_plainly) as file:
+        with FileIO(path, opener=open_nofollow) as file:
             text = os.pread(file.fileno(), 512, 0).decode(errors="replace")
     except FileNotFoundError:
         return None
@@ -77,7 +77,7 @@ def seen_for_s(path: Path, record: Record) -> float:
     return time.monotonic() - _first_seen[path][1]
 
 
-def outwait(path: Path, record: Record) -> bool:
+def wait_and_claim(path: Path, record: Record) -> bool:
     """Win the right to replace another host's lock file. False as soon as the file changes."""
     attempt = 0
     # Whoever won an earlier claim has died too, if the file is still the same a whole period later.
@@ -89,7 +89,7 @@ def outwait(path: Path, record: Record) -> bool:
 
 
 def confirm() -> None:
-    """Return only if this process may still write. Otherwise it ends."""
+    """Exit the process unless it still holds its leases."""
     for lease in held:
         lease.confirm()
 
@@ -115,16 +115,17 @@ class Lease:
         self._file = file
         self._record = Record(os.uname().nodename, os.getpid(), os.urandom(8).hex())
         self._renewed_s = _now_s()
-        self._renewing = threading.Lock()
+        self._renewal_lock = threading.Lock()
 
     def sign(self) -> bool:
-        """False if another host signed at the same moment, and its signature stayed."""
+        """Write this holder's record. False if another host wrote its own over it at the same moment."""
         self._write()
         time.sleep(RENEW_S / 4)
         return self._is_ours()
 
     @contextmanager
-    def kept(self) -> Iterator[None]:
+    def renewing(self) -> Iterator[None]:
+        """Renew the lease on a thread, until the block ends."""
         over = threading.Event()
 
         def keep() -> None:
@@ -154,7 +155,7 @@ class Lease:
         return _now_s() - self._renewed_s > VALID_S
 
     def _renew(self) -> None:
-        with self._renewing:
+        with self._renewal_lock:
             began_s = _now_s()
             if not self._is_ours():
                 self._abandon("its lock was taken over or deleted")
@@ -176,7 +177,7 @@ class Lease:
         return record is not None and record.token == self._record.token
 
     def _abandon(self, cause: str) -> NoReturn:
-        """End as in a crash. An orderly exit would log a pause and checkpoint the new holder's WAL."""
+        """Exit as in a crash. An orderly exit would log a pause and checkpoint the new holder's WAL."""
         message = (
             f"Error: This process has left the run in {self._path.parent}, as {cause}. "
             "`eventflow status` says whether it goes on elsewhere; if not, resume it.\n"

@@ -18,7 +18,7 @@ _PAGE_ROWS = 256
 _LAST_SEQ = 2**63 - 1
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     seq: int
     ts: str
     worker: str | None
@@ -44,17 +44,25 @@ class Log:
         db = self.db
         with db.lock:
             last, previous = db.last_event or self.head()
-            seq, ts = last + 1, datetime.now(UTC).isoformat("T", "milliseconds")[:-6] + "Z"
+            seq = last + 1
+            ts = datetime.now(UTC).isoformat("T", "milliseconds").removesuffix("+00:00") + "Z"
             digest = chain_hash(previous, seq, ts, worker, type, payload)
             db.last_event = None  # If the insert is interrupted, only the file knows whether it happened.
             row = (seq, ts, worker, type, payload.decode(), digest)
-            db.query(_INSERT, row) if sync else db.write_many((_INSERT, [row]))
+            if sync:
+                db.query(_INSERT, row)
+            else:
+                db.write_many((_INSERT, [row]))
             db.last_event = seq, digest
         return seq
 
     def head(self) -> tuple[int, str]:
+        """The seq and hash of the last event."""
         rows = self.db.query("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1")
-        return (rows[0][0], rows[0][1]) if rows else (0, "")
+        if not rows:
+            return 0, ""
+        seq, digest = rows[0]
+        return seq, digest
 
     def payloads(self, after: int = 0, upto: int | None = None) -> Iterator[bytes]:
         return map(itemgetter(1), chain.from_iterable(self._pages("CAST(payload AS BLOB)", after, upto)))
@@ -64,14 +72,15 @@ class Log:
             return payload
         raise EventflowError(f"There is no event {seq}. The log ends at event {self.head()[0]}.")
 
-    def rows(self, after: int = 0, upto: int | None = None) -> Iterator[Row]:
-        return map(Row._make, chain.from_iterable(self._pages(_COLUMNS, after, upto)))
+    def rows(self, after: int = 0, upto: int | None = None) -> Iterator[LogRow]:
+        return map(LogRow._make, chain.from_iterable(self._pages(_COLUMNS, after, upto)))
 
     def check_chain(self) -> Iterator[str]:
         """Name each event that is missing, or is not what was appended at its place."""
         # Damaged text may not be UTF-8, so it is read as bytes.
         columns = ", ".join(f"CAST({name} AS BLOB)" for name in ("payload", "ts", "worker", "type", "hash"))
-        last, previous = 0, ""
+        last = 0
+        previous = ""
         try:
             for seq, payload, *fields in chain.from_iterable(self._pages(columns, -_LAST_SEQ, None)):
                 ts, worker, type, stored = map(_text, fields)
@@ -81,12 +90,13 @@ class Log:
                     yield f"event {last + 1} is missing, and all up to event {seq - 1}: they were deleted"
                 elif stored != chain_hash(previous, seq, ts, worker, type, payload or b""):
                     yield f"event {seq} does not match its hash: it was edited or reordered"
-                last, previous = seq, stored
+                last = seq
+                previous = stored
         except DamageError as error:
             yield f"the events after event {last} cannot be read: {error}"
 
     def copy_from(self, other: "Log", upto: int | None) -> None:
-        """Take over, verbatim, the events of `other` that follow this log's last."""
+        """Copy, unchanged, the events of `other` that follow this log's last."""
         for page in other._pages(_COLUMNS, self.head()[0], upto):
             self.db.write_many((_INSERT, page))
             self.db.last_event = None

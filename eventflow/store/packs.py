@@ -3,7 +3,7 @@
 import ctypes
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
@@ -45,7 +45,7 @@ def pack_path(packs: Path, pack: int) -> Path:
 
 
 def encode(digest: str, content: bytes | memoryview, compressor: zstandard.ZstdCompressor) -> Chunk:
-    """Compress only what shrinks by a fifth; a sample spares the attempt on weights and images."""
+    """Compress only what shrinks by a fifth; a sample shows that weights and images will not."""
     size = len(content)
     sample = content[size // 2 : size // 2 + _SAMPLE_BYTES]
     if size <= 8 * _SAMPLE_BYTES or len(compressor.compress(sample)) <= 0.8 * _SAMPLE_BYTES:
@@ -61,7 +61,7 @@ def decode(chunk: Chunk, stored: bytes) -> bytes:
         raise ValueError("it is cut short")
     if chunk.zstd_crc32 is not None:
         try:
-            # A frame has spare bits that the content's hash would not miss.
+            # A zstd frame has unused bits, so damage to it does not always change the content's hash.
             if zlib.crc32(stored) != chunk.zstd_crc32 or zstandard.frame_content_size(stored) != chunk.size:
                 raise ValueError("its compressed bytes were altered")
             stored = zstandard.decompress(stored)
@@ -79,7 +79,7 @@ def _append(pack: Path, chunks: list[Chunk]) -> None:
             start = file.tell()
             file.writelines(chunk.data or b"" for chunk in chunks)
             file.flush()
-            # This starts the write-out, which leaves little for the sync to wait for.
+            # This starts writeback, which leaves little for the later fsync to wait for.
             os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -99,7 +99,8 @@ class Batch:
     """Blobs that one thread stores together. A row is written only after all that it names."""
 
     def __init__(self, db: Database, packs: Path | None) -> None:
-        self.db, self.packs = db, packs
+        self.db = db
+        self.packs = packs
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._blobs: list[tuple[str, int, bytes | None]] = []
         self._seen: set[str] = set()
@@ -113,7 +114,10 @@ class Batch:
 
     def put(self, pieces: Iterable[bytes]) -> tuple[str, int]:
         """Add one blob, and return its hash and size."""
-        whole, size, rest, digests = blake3(), 0, b"", bytearray()
+        whole = blake3()
+        size = 0
+        rest = b""
+        digests = bytearray()
         for piece in pieces:
             whole.update(piece)
             size += len(piece)
@@ -145,18 +149,24 @@ class Batch:
         return rest
 
     def _add(self, digest: str, content: bytes | memoryview) -> None:
-        if digest in self._seen:
+        if digest in self._seen or self._is_stored(digest):
             return
-        for (pack,) in self.db.query("SELECT pack FROM chunks WHERE hash = ?", (digest,)):
-            # A chunk whose pack was lost is stored again.
-            if pack is None or (self.packs and pack_path(self.packs, pack).exists()):
-                return
         self._seen.add(digest)
         self.buffer(encode(digest, content, self._compressor))
         if self._buffered_bytes >= BUFFER_BYTES and self.packs is not None:
             self.spill()
         if self._buffered_bytes >= BUFFER_BYTES or self._pack_bytes >= PACK_BYTES:
             self.commit()
+
+    def _is_stored(self, digest: str) -> bool:
+        """False also for a chunk whose pack was lost, so that it is stored again."""
+        rows = self.db.query("SELECT pack FROM chunks WHERE hash = ?", (digest,))
+        if not rows:
+            return False
+        (pack,) = rows[0]
+        if pack is None:  # Its bytes are in the row.
+            return True
+        return self.packs is not None and pack_path(self.packs, pack).exists()
 
     def buffer(self, chunk: Chunk) -> None:
         # A view keeps the whole block around it in memory. With a pack open, it is spilled with that block.
@@ -169,14 +179,15 @@ class Batch:
         """Move the buffered chunks to the end of the open pack, while the caller hashes the next ones."""
         assert self.packs is not None
         if self._pack is None:
-            self._pack = int.from_bytes(os.urandom(8)) >> 1
+            self._pack = int.from_bytes(os.urandom(8)) >> 1  # SQLite's integers are signed.
         if self._writing is not None:
             self._writing.result()
         self._writing = self._writer.submit(_append, pack_path(self.packs, self._pack), self._buffered)
         for digest, size, crc, _, _, length, _ in self._buffered:
             self._placed.append(Chunk(digest, size, crc, self._pack, self._pack_bytes, length, None))
             self._pack_bytes += length
-        self._buffered, self._buffered_bytes = [], 0
+        self._buffered = []
+        self._buffered_bytes = 0
 
     def commit(self) -> None:
         """Sync the open pack, then index everything in transactions short enough not to delay an append."""
@@ -190,11 +201,19 @@ class Batch:
             self.db.write_many(
                 ("INSERT INTO packs (id, size) VALUES (?, ?)", [(self._pack, self._pack_bytes)])
             )
-            self._pack, self._pack_bytes = None, 0
-        for sql, rows in ((_REPLACE_CHUNK, self._placed + self._buffered), (INSERT_BLOB, self._blobs)):
-            for first in range(0, len(rows), BATCH_ROWS):
-                self.db.write_many((sql, rows[first : first + BATCH_ROWS]))
-        self._placed, self._buffered, self._buffered_bytes, self._blobs, self._seen = [], [], 0, [], set()
+            self._pack = None
+            self._pack_bytes = 0
+        self._insert(_REPLACE_CHUNK, self._placed + self._buffered)
+        self._insert(INSERT_BLOB, self._blobs)
+        self._placed = []
+        self._buffered = []
+        self._buffered_bytes = 0
+        self._blobs = []
+        self._seen = set()
+
+    def _insert(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        for first in range(0, len(rows), BATCH_ROWS):
+            self.db.write_many((sql, rows[first : first + BATCH_ROWS]))
 
     def discard(self) -> None:
         """Give back the room of a pack that was never indexed."""
@@ -205,7 +224,7 @@ class Batch:
 
 @contextmanager
 def open_batch(db: Database, packs: Path | None) -> Iterator[Batch]:
-    """A batch counts on the chunks that it finds stored, so no drop runs beside it."""
+    """A batch relies on the chunks that it finds stored, so no drop may run at the same time."""
     batch = Batch(db, packs)
     with db.batches_changed:
         db.batches += 1

@@ -15,10 +15,11 @@ from blake3 import blake3
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import format_size
-from eventflow.store import files, trees
+from eventflow.store import file_io, stat_cache, trees
 from eventflow.store.blobs import BlobStore, MissingBlobError
 from eventflow.store.database import DiskFullError, disk_errors
-from eventflow.store.files import Known, Selection, signature
+from eventflow.store.selection import Selection
+from eventflow.store.stat_cache import StatCache, signature
 from eventflow.store.trees import Entry, spell
 
 _LARGE_BYTES = 32 << 20
@@ -26,9 +27,8 @@ _LARGE_BYTES = 32 << 20
 
 def extract(store: BlobStore, entry: Entry, to: Path) -> None:
     """Write one file, link or folder to a path that does not exist yet."""
-    _write_new(
-        store, [Entry(os.fsencode(to.name), entry.kind, entry.mode, entry.hash, entry.size)], to.parent
-    )
+    renamed = Entry(os.fsencode(to.name), entry.kind, entry.mode, entry.hash, entry.size)
+    _write_new(store, [renamed], to.parent)
 
 
 def write_tree(store: BlobStore, tree: str, into: Path) -> None:
@@ -48,25 +48,24 @@ def _write_new(store: BlobStore, listing: Sequence[Entry], into: Path) -> None:
     with disk_errors(into):
         into.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(into).free
-        if size > free and _solid_bytes(store, listing, free, {}) > free:
+        if size > free and _allocated_bytes(store, listing, free, {}) > free:
             raise DiskFullError(
                 into, f"it needs {format_size(size)}, and its disk has {format_size(free)} free"
             )
         fd = os.open(into, os.O_RDONLY | os.O_DIRECTORY)
-        # Large files are hashed and written without the interpreter's lock, so they go beside the small ones.
+        # Hashing and writing release the GIL, so large files are written on a second thread.
         helper = ThreadPoolExecutor(1)
 
         def place(entry: Entry) -> None:
-            restorer.place(fd, "", os.fsdecode(entry.name), entry, None, Known(), None)
+            restorer.place(fd, "", os.fsdecode(entry.name), entry, None, StatCache(), None)
 
         try:
-            beside = {
-                entry.name: helper.submit(place, entry) for entry in listing if entry.size > _LARGE_BYTES
-            }
+            large = [entry for entry in listing if entry.size > _LARGE_BYTES]
+            in_background = {entry.name: helper.submit(place, entry) for entry in large}
             for entry in listing:
-                if entry.name not in beside:
+                if entry.name not in in_background:
                     place(entry)
-            for placing in beside.values():
+            for placing in in_background.values():
                 placing.result()
         finally:
             cancelled.set()
@@ -74,20 +73,25 @@ def _write_new(store: BlobStore, listing: Sequence[Entry], into: Path) -> None:
             os.close(fd)
 
 
-def _solid_bytes(store: BlobStore, listing: Sequence[Entry], limit: int, known: dict[Entry, int]) -> int:
-    """The room that entries take without their holes. It reads them, so counting stops past `limit`."""
+def _allocated_bytes(store: BlobStore, listing: Sequence[Entry], limit: int, sizes: dict[Entry, int]) -> int:
+    """The room that entries take as sparse files. It reads them, so counting stops past `limit`."""
     total = 0
     for entry in listing:
-        if entry not in known:
+        if entry not in sizes:
             if entry.kind == "dir":
-                known[entry] = _solid_bytes(store, trees.entries(store, entry.hash), limit, known)
+                sizes[entry] = _allocated_bytes(store, trees.entries(store, entry.hash), limit, sizes)
             else:
-                known[entry] = 0
-                for piece in store.stream(entry.hash):
-                    known[entry] += sum(len(part) for _, part in files.solid_parts(piece, 0))
-                    if known[entry] > limit:
-                        break
-        total += known[entry]
+                sizes[entry] = _nonzero_bytes(store, entry.hash, limit)
+        total += sizes[entry]
+        if total > limit:
+            break
+    return total
+
+
+def _nonzero_bytes(store: BlobStore, blob: str, limit: int) -> int:
+    total = 0
+    for piece in store.stream(blob):
+        total += sum(len(part) for _, part in file_io.nonzero_parts(piece, 0))
         if total > limit:
             break
     return total
@@ -97,13 +101,15 @@ class Restorer:
     """One restore. `check` or `prepare` comes first, so that nothing changes unless all can be written."""
 
     def __init__(self, store: BlobStore, ignored: Callable[[str], bool], cancelled: threading.Event | None):
-        self.store, self.ignored, self.cancelled = store, ignored, cancelled
+        self.store = store
+        self.ignored = ignored
+        self.cancelled = cancelled
         self._listings: dict[str, list[Entry]] = {}
         # Folders whose own files need no check, with their listings.
         self.stored: dict[str, list[Entry]] = {}
         # Written files are dated one tick back, so any later write shows and the cache can trust them.
         self._now_ns = time.time_ns()
-        self._written_ns = self._now_ns - files.TICK_NS
+        self._written_ns = self._now_ns - stat_cache.TICK_NS
 
     def prepare(self, tree: str, only: Selection) -> None:
         trees.measure(self.store, tree)
@@ -111,6 +117,7 @@ class Restorer:
         self.check(self._listings[tree], only)
 
     def check(self, listing: Sequence[Entry], only: Selection) -> None:
+        """Raise unless every blob that these entries need is stored, with the size that they give."""
         needed = list(self._needed(listing, "", only))
         sizes = self.store.sizes_of({entry.hash for _, entry in needed})
         for prefix, entry in needed:
@@ -119,24 +126,26 @@ class Restorer:
                 raise MissingBlobError(entry.hash, prefix + spell(entry.name))
             if size != entry.size:
                 raise trees.refusal(entry.hash, f"the size of {prefix + spell(entry.name)!r} is wrong")
-            if entry.kind == "link" and not (
-                0 < size <= trees.MAX_LINK_BYTES and 0 not in self._target(entry)
-            ):
-                raise trees.refusal(
-                    entry.hash, f"{prefix + spell(entry.name)!r} is a link to no possible path"
-                )
+            if entry.kind == "link" and not self._has_valid_target(entry):
+                path = prefix + spell(entry.name)
+                raise trees.refusal(entry.hash, f"{path!r} is a link to no possible path")
+
+    def _has_valid_target(self, link: Entry) -> bool:
+        return 0 < link.size <= trees.MAX_LINK_BYTES and b"\0" not in self._target(link)
 
     def _target(self, link: Entry) -> bytes:
         return self.store.get(link.hash, trees.MAX_LINK_BYTES)
 
     def _needed(self, listing: Sequence[Entry], prefix: str, only: Selection) -> Iterator[tuple[str, Entry]]:
+        """The files and links to check, each with its folder's path. Keeps the listings that it reads."""
         for entry in listing:
             if only is not None and spell(entry.name) not in only:
                 continue
             below = only[spell(entry.name)] if only else None
             if entry.kind == "dir":
                 if stored := self.stored.get(entry.hash):
-                    self._listings[entry.hash], inside = stored, [one for one in stored if one.kind == "dir"]
+                    self._listings[entry.hash] = stored
+                    inside = [one for one in stored if one.kind == "dir"]
                 else:
                     inside = self._listings.get(entry.hash) or trees.entries(self.store, entry.hash)
                     self._listings[entry.hash] = inside
@@ -144,14 +153,15 @@ class Restorer:
             elif below is None:
                 yield prefix, entry
 
-    def folder(self, fd: int, prefix: str, tree: str | None, known: Known, only: Selection) -> None:
+    def folder(self, fd: int, prefix: str, tree: str | None, cache: StatCache, only: Selection) -> None:
         """Make an open folder equal to `tree`. With None, empty it of all that is not ignored."""
-        files.check_cancelled(self.cancelled)
+        file_io.check_cancelled(self.cancelled)
         wanted = {os.fsdecode(entry.name): entry for entry in self._listings[tree]} if tree else {}
         present = set(os.listdir(fd))
         # Removals come first, as they make room.
         for name in [*present.difference(wanted), *wanted]:
-            entry, below = wanted.get(name), None
+            entry = wanted.get(name)
+            below = None
             if only is not None:
                 if (spelled := spell(os.fsencode(name))) not in only:
                     continue
@@ -165,8 +175,8 @@ class Restorer:
             if entry is None:
                 if info is not None:
                     self._remove(fd, prefix, name, info, below)
-            elif info is None or known.files.get(name) != (signature(info), entry):
-                self.place(fd, prefix, name, entry, info, known, below)
+            elif info is None or cache.files.get(name) != (signature(info), entry):
+                self.place(fd, prefix, name, entry, info, cache, below)
 
     def place(
         self,
@@ -175,7 +185,7 @@ class Restorer:
         name: str,
         entry: Entry,
         found: os.stat_result | None,
-        known: Known,
+        cache: StatCache,
         only: Selection,
     ) -> None:
         """Put `entry` where `found` is now, unless that is already the same."""
@@ -186,26 +196,27 @@ class Restorer:
                     os.unlink(name, dir_fd=fd)
                 os.mkdir(name, 0o700, dir_fd=fd)
             mode = None if is_folder and only is not None else entry.mode & 0o777
-            below = known.folders.setdefault(name, Known())
+            below = cache.folders.setdefault(name, StatCache())
             self._descend(fd, prefix, name, entry.hash, below, only, mode)
             return
-        if found is not None and self._same(fd, name, entry, found, known):
-            if self._now_ns >= files.settled_at_ns(found.st_ctime_ns) and not self.ignored(prefix + name):
-                known.files[name] = signature(found), entry
+        if found is not None and self._same(fd, name, entry, found, cache):
+            if self._now_ns >= stat_cache.settled_at_ns(found.st_ctime_ns) and not self.ignored(
+                prefix + name
+            ):
+                cache.files[name] = signature(found), entry
             return
         # What is there stays until its replacement has passed the hash check.
         draft = name if found is None else f".eventflow-{os.urandom(8).hex()}"
         self._create(fd, draft, entry)
         if draft != name:
             if is_folder:
-                Restorer(self.store, lambda path: False, None)._descend(
-                    fd, prefix, name, None, Known(), None, None
-                )
+                ignoring_nothing = Restorer(self.store, lambda path: False, None)
+                ignoring_nothing._descend(fd, prefix, name, None, StatCache(), None, None)
                 os.rmdir(name, dir_fd=fd)
             os.rename(draft, name, src_dir_fd=fd, dst_dir_fd=fd)
         info = os.stat(name, dir_fd=fd, follow_symlinks=False)
         if info.st_mtime_ns == self._written_ns and not self.ignored(prefix + name):
-            known.files[name] = signature(info), entry
+            cache.files[name] = signature(info), entry
 
     def _descend(
         self,
@@ -213,16 +224,18 @@ class Restorer:
         prefix: str,
         name: str,
         tree: str | None,
-        known: Known,
+        cache: StatCache,
         only: Selection,
         mode: int | None,
     ) -> None:
         """Restore a subfolder, and leave it with `mode`, or else with the mode that it had."""
-        child, had = files.unlock_folder(name, fd)
+        child, old_mode = file_io.unlock_folder(name, fd)
         try:
-            self.folder(child, f"{prefix}{name}/", tree, known, only)
+            self.folder(child, f"{prefix}{name}/", tree, cache, only)
         finally:
-            if (mode := had if mode is None else mode) != had | 0o700:
+            if mode is None:
+                mode = old_mode
+            if mode != old_mode | 0o700:  # The mode that unlocking gave it.
                 os.fchmod(child, mode)
             os.close(child)
 
@@ -232,28 +245,28 @@ class Restorer:
                 with suppress(FileNotFoundError):
                     os.unlink(name, dir_fd=fd)
         elif not self.ignored(f"{prefix}{name}/") and prefix.count("/") < trees.MAX_DEPTH:
-            self._descend(fd, prefix, name, None, Known(), only, None)
+            self._descend(fd, prefix, name, None, StatCache(), only, None)
             try:
                 os.rmdir(name, dir_fd=fd)
             except OSError as error:
                 if error.errno != errno.ENOTEMPTY:  # It still holds what is ignored or not selected.
                     raise
 
-    def _same(self, fd: int, name: str, entry: Entry, found: os.stat_result, known: Known) -> bool:
+    def _same(self, fd: int, name: str, entry: Entry, found: os.stat_result, cache: StatCache) -> bool:
         if entry.kind == "link":
             return stat.S_ISLNK(found.st_mode) and os.readlink(entry.name, dir_fd=fd) == self._target(entry)
-        if found.st_mode != stat.S_IFREG | entry.mode & 0o777 or found.st_size != entry.size:
+        if found.st_mode != stat.S_IFREG | (entry.mode & 0o777) or found.st_size != entry.size:
             return False
-        stamp, cached = known.files.get(name) or (None, None)
-        if stamp == signature(found):
+        cached_signature, cached = cache.files.get(name) or (None, None)
+        if cached_signature == signature(found):
             return cached is not None and cached.hash == entry.hash
         try:
-            file = os.open(name, files.OPEN_FILE, dir_fd=fd)
+            file = os.open(name, file_io.OPEN_FILE, dir_fd=fd)
         except PermissionError:
             return False
         try:
             whole = blake3()
-            for block in files.read_blocks(file, entry.size, self.cancelled):
+            for block in file_io.read_blocks(file, entry.size, self.cancelled):
                 whole.update(block)
             return whole.hexdigest() == entry.hash
         finally:
@@ -268,8 +281,8 @@ class Restorer:
             size = 0
             written_to = 0
             for piece in self.store.stream(entry.hash):
-                files.check_cancelled(self.cancelled)
-                for offset, part in files.solid_parts(piece, size):
+                file_io.check_cancelled(self.cancelled)
+                for offset, part in file_io.nonzero_parts(piece, size):
                     written_to = offset
                     while written_to < offset + len(part):
                         written_to += os.pwrite(file, part[written_to - offset :], written_to)

@@ -11,12 +11,14 @@ from pathlib import Path
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Change, Value
-from eventflow.store import files, trees
+from eventflow.store import file_io, stat_cache, trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.database import disk_errors
-from eventflow.store.files import CancelledError, Known, Selection, signature
+from eventflow.store.file_io import CancelledError
 from eventflow.store.packs import MAX_CHUNK_BYTES, Batch
 from eventflow.store.restore import Restorer, extract, write_tree
+from eventflow.store.selection import Selection, select
+from eventflow.store.stat_cache import StatCache, signature
 from eventflow.store.trees import Entry, spell
 
 __all__ = ["CancelledError", "Capture", "Snapshotter", "extract", "write_tree"]
@@ -24,6 +26,7 @@ __all__ = ["CancelledError", "Capture", "Snapshotter", "extract", "write_tree"]
 # The name is gone, or has become another kind of thing, since the folder was listed.
 _VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.ESTALE)
 _UNREADABLE = (errno.EACCES, errno.EPERM, errno.EIO, errno.EAGAIN)
+_GONE = -1  # In place of the descriptor of a folder that cannot be opened.
 
 
 class Capture(Value, frozen=True, kw_only=True):
@@ -52,11 +55,13 @@ class Snapshotter:
         reserved: Sequence[str] = (),
         secrets: Sequence[bytes] = (),
     ) -> None:
-        self.root, self.store = root, store
+        self.root = root
+        self.store = store
         self._ignored = _matcher(ignore, reserved)
         self._secrets = [secret for secret in secrets if secret]
-        self._known = Known()
-        self._checked_at: int | None = store.db.drops  # When all that the cache names was last stored.
+        self._cache = StatCache()
+        # The number of drops when every blob in the cache was last seen to be stored.
+        self._checked_at: int | None = store.db.drops
         self._lock = threading.Lock()
 
     def capture(
@@ -73,9 +78,9 @@ class Snapshotter:
                     self._forget_missing()
                 self._checked_at = None  # Until the batch is committed, the cache is ahead of the store.
                 scan = _Scan(self.store, batch, self._ignored, self._secrets, cancelled)
-                fd, _ = files.unlock_folder(str(self.root), None)
+                fd, _ = file_io.unlock_folder(str(self.root), None)
                 try:
-                    tree, size = scan.folder(fd, "", self._known, files.select(only), previous)
+                    tree, size = scan.folder(fd, "", self._cache, select(only), previous)
                 finally:
                     os.close(fd)
             self._checked_at = drops
@@ -87,26 +92,29 @@ class Snapshotter:
     ) -> None:
         """Make the folder, or just the paths in `only`, equal to the tree."""
         with self._lock, disk_errors(self.root):
-            restorer, selection = Restorer(self.store, self._ignored, cancelled), files.select(only)
+            restorer = Restorer(self.store, self._ignored, cancelled)
+            selection = select(only)
             if self._checked_at == self.store.db.drops and not self.store.lost_packs():
-                restorer.stored = {known.tree: known.listing for known in self._known.walk() if known.listing}
+                folders = self._cache.with_descendants()
+                restorer.stored = {cache.tree: cache.listing for cache in folders if cache.listing}
             restorer.prepare(tree, selection)
             self.root.mkdir(parents=True, exist_ok=True)
-            fd, _ = files.unlock_folder(str(self.root), None)
+            fd, _ = file_io.unlock_folder(str(self.root), None)
             try:
-                restorer.folder(fd, "", tree, self._known, selection)
+                restorer.folder(fd, "", tree, self._cache, selection)
             finally:
                 os.close(fd)
 
     def _forget_missing(self) -> None:
-        folders = list(self._known.walk())
-        named = (entry.hash for known in folders for _, entry in known.files.values() if entry)
+        """Take the files whose blobs were dropped out of the cache, so that they are stored again."""
+        folders = list(self._cache.with_descendants())
+        named = (entry.hash for cache in folders for _, entry in cache.files.values() if entry)
         gone = set(self.store.missing(named))
-        for known in folders:
-            known.listing = None
-            known.files = {
-                name: hit for name, hit in known.files.items() if hit[1] and hit[1].hash not in gone
-            }
+        for cache in folders:
+            cache.listing = None
+            for name, (_, entry) in list(cache.files.items()):
+                if entry is None or entry.hash in gone:
+                    del cache.files[name]
 
 
 def _matcher(patterns: Sequence[str], names: Sequence[str]) -> Callable[[str], bool]:
@@ -135,32 +143,33 @@ class _Scan:
     left_out: list[str] = field(default_factory=list)
 
     def folder(
-        self, fd: int, prefix: str, known: Known, only: Selection, base: str | None
+        self, fd: int, prefix: str, cache: StatCache, only: Selection, base: str | None
     ) -> tuple[str, int]:
         """Store a folder, and return its tree and size. What `only` does not select comes from `base`."""
-        files.check_cancelled(self.cancelled)
-        names = os.listdir(fd) if fd >= 0 else []
+        file_io.check_cancelled(self.cancelled)
+        names = os.listdir(fd) if fd != _GONE else []
         if only is None:
-            listing = self._entries(fd, prefix, known, names)
-            if listing == known.listing:
-                return known.tree, known.size_bytes
+            listing = self._entries(fd, prefix, cache, names)
+            if listing == cache.listing:
+                return cache.tree, cache.size_bytes
         else:
-            listing = self._selected(fd, prefix, known, names, only, base)
-        for cache in (known.files, known.folders):
-            for name in cache.keys() - names:
-                del cache[name]
-        known.tree, _ = self.batch.put([trees.encode(listing)])
-        known.listing, known.size_bytes = listing, trees.total_size(listing)
-        return known.tree, known.size_bytes
+            listing = self._selected(fd, prefix, cache, names, only, base)
+        for by_name in (cache.files, cache.folders):
+            for name in by_name.keys() - names:
+                del by_name[name]
+        cache.tree, _ = self.batch.put([trees.encode(listing)])
+        cache.listing = listing
+        cache.size_bytes = trees.total_size(listing)
+        return cache.tree, cache.size_bytes
 
-    def _entries(self, fd: int, prefix: str, known: Known, names: Iterable[str]) -> list[Entry]:
+    def _entries(self, fd: int, prefix: str, cache: StatCache, names: Iterable[str]) -> list[Entry]:
         listing = []
         for name in names:
             try:
                 info = os.stat(name, dir_fd=fd, follow_symlinks=False)
-                stamp, entry = known.files.get(name) or (None, None)
-                if stamp != signature(info):
-                    entry = self._entry(fd, prefix, known, name, info)
+                cached_signature, entry = cache.files.get(name) or (None, None)
+                if cached_signature != signature(info):
+                    entry = self._entry(fd, prefix, cache, name, info)
                 elif entry is None:
                     self._leave_out(prefix, name)
                 if entry is not None:
@@ -176,49 +185,50 @@ class _Scan:
         self,
         fd: int,
         prefix: str,
-        known: Known,
+        cache: StatCache,
         names: list[str],
         only: dict[str, Selection],
         base: str | None,
     ) -> list[Entry]:
-        """The entries of `base`, with the selected ones read anew. `fd` is -1 if the folder is gone."""
+        """The entries of `base`, with the selected ones read anew."""
         listing = {os.fsdecode(e.name): e for e in trees.entries(self.store, base)} if base else {}
         for name in {*names, *listing}:
             spelled = spell(os.fsencode(name))
             if spelled not in only:
                 continue
             old = listing.pop(name, None)
-            if only[spelled] is None:
-                new = next(iter(self._entries(fd, prefix, known, [name])), None) if fd >= 0 else None
-            else:
-                new = self._on_the_way(fd, prefix, known, name, only[spelled], old)
-            if new is not None:
-                listing[name] = new
+            if only[spelled] is not None:
+                if new := self._on_the_way(fd, prefix, cache, name, only[spelled], old):
+                    listing[name] = new
+            elif fd != _GONE and (found := self._entries(fd, prefix, cache, [name])):
+                listing[name] = found[0]
         return list(listing.values())
 
     def _on_the_way(
-        self, fd: int, prefix: str, known: Known, name: str, only: Selection, old: Entry | None
+        self, fd: int, prefix: str, cache: StatCache, name: str, only: Selection, old: Entry | None
     ) -> Entry | None:
         """The entry of a folder that is not selected itself, but leads to paths that are."""
         base = old if old and old.kind == "dir" else None
         if self._excluded(prefix, name, is_folder=True):
             return old
         try:
-            child = os.open(name, files.OPEN_FOLDER, dir_fd=fd)
+            child = os.open(name, file_io.OPEN_FOLDER, dir_fd=fd)
         except OSError as error:
             if error.errno in _UNREADABLE:
                 self._leave_out(prefix, name)
             if base is None:
                 return old
-            tree, size = self.folder(-1, f"{prefix}{name}/", Known(), only, base.hash)
+            tree, size = self.folder(_GONE, f"{prefix}{name}/", StatCache(), only, base.hash)
             return None if tree == trees.EMPTY else Entry(base.name, "dir", base.mode, tree, size)
-        return self._subfolder(child, prefix, known, name, only, base)
+        return self._subfolder(child, prefix, cache, name, only, base)
 
     def _subfolder(
-        self, child: int, prefix: str, known: Known, name: str, only: Selection, base: Entry | None
+        self, child: int, prefix: str, cache: StatCache, name: str, only: Selection, base: Entry | None
     ) -> Entry:
         try:
-            below = known.folders.get(name) or known.folders.setdefault(name, Known())
+            if name not in cache.folders:
+                cache.folders[name] = StatCache()
+            below = cache.folders[name]
             tree, size = self.folder(child, f"{prefix}{name}/", below, only, base.hash if base else None)
             mode = base.mode if base else os.fstat(child).st_mode & 0o777
             return Entry(os.fsencode(name), "dir", mode, tree, size)
@@ -234,21 +244,20 @@ class _Scan:
             return True
         return False
 
-    def _entry(self, fd: int, prefix: str, known: Known, name: str, info: os.stat_result) -> Entry | None:
-        """Read what the cache does not vouch for."""
+    def _entry(self, fd: int, prefix: str, cache: StatCache, name: str, info: os.stat_result) -> Entry | None:
+        """Read an entry that is not in the cache, or has changed."""
         kind = stat.S_IFMT(info.st_mode)
-        known.files.pop(name, None)
+        cache.files.pop(name, None)
         if self._excluded(prefix, name, is_folder=kind == stat.S_IFDIR):
             return None
         if kind == stat.S_IFDIR:
-            return self._subfolder(
-                os.open(name, files.OPEN_FOLDER, dir_fd=fd), prefix, known, name, None, None
-            )
+            child = os.open(name, file_io.OPEN_FOLDER, dir_fd=fd)
+            return self._subfolder(child, prefix, cache, name, None, None)
         if kind not in (stat.S_IFREG, stat.S_IFLNK):
             return None
-        settled_ns = files.settled_at_ns(info.st_ctime_ns)
-        if info.st_size > MAX_CHUNK_BYTES and 0 < settled_ns - time.time_ns() <= files.TICK_NS:
-            time.sleep(files.TICK_NS / 1e9)  # Waiting out the tick costs less than reading it twice.
+        settled_ns = stat_cache.settled_at_ns(info.st_ctime_ns)
+        if info.st_size > MAX_CHUNK_BYTES and 0 < settled_ns - time.time_ns() <= stat_cache.TICK_NS:
+            time.sleep(stat_cache.TICK_NS / 1e9)  # Waiting out the tick costs less than reading it twice.
         settled = time.time_ns() >= settled_ns
         try:
             entry = self._file(fd, name) if kind == stat.S_IFREG else self._link(fd, name)
@@ -257,20 +266,19 @@ class _Scan:
         except _SecretFoundError:
             self._leave_out(prefix, name)
             entry = None
-        # A write since the stat has a later stamp, so the next capture will not match this signature.
+        # A write since the stat has a later ctime, so the next capture will not match this signature.
         if settled:
-            known.files[name] = signature(info), entry
+            cache.files[name] = signature(info), entry
         return entry
 
     def _file(self, fd: int, name: str) -> Entry | None:
-        file = os.open(name, files.OPEN_FILE, dir_fd=fd)
+        file = os.open(name, file_io.OPEN_FILE, dir_fd=fd)
         try:
             info = os.fstat(file)
             if not stat.S_ISREG(info.st_mode):
                 return None
-            digest, size = self.batch.put(
-                self._screened(files.read_blocks(file, info.st_size, self.cancelled))
-            )
+            blocks = file_io.read_blocks(file, info.st_size, self.cancelled)
+            digest, size = self.batch.put(self._screened(blocks))
             return Entry(os.fsencode(name), "file", info.st_mode & 0o777, digest, size)
         finally:
             os.close(file)

@@ -1,4 +1,4 @@
-"""The stored tables. Importing sqlmodel is slow, so only making a log or a typed read comes here."""
+"""The stored tables. Importing sqlmodel is slow, so import this only where it is needed."""
 
 from functools import cache
 from importlib.resources import files
@@ -8,14 +8,14 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 from sqlmodel import Field, SQLModel
 
-from eventflow.store.database import APPLICATION_ID, LOG_FORMAT
+from eventflow.store.log_format import APPLICATION_ID, LOG_FORMAT
 
 
-class Table(SQLModel):
-    metadata = MetaData()  # Apart from the tables of a program that imports eventflow.
+class BaseRow(SQLModel):
+    metadata = MetaData()  # Separate from that of any program that imports eventflow.
 
 
-class EventRow(Table, table=True):
+class EventRow(BaseRow, table=True):
     __tablename__ = "events"
     __table_args__ = (Index("events_by_type", "type", "seq"),)
 
@@ -27,7 +27,7 @@ class EventRow(Table, table=True):
     hash: str = Field(sa_type=Text)
 
 
-class BlobRow(Table, table=True):
+class BlobRow(BaseRow, table=True):
     __tablename__ = "blobs"
 
     hash: str = Field(primary_key=True, sa_type=Text)
@@ -35,7 +35,7 @@ class BlobRow(Table, table=True):
     chunks: bytes | None  # Their 32-byte hashes, in order. NULL: the one chunk with the blob's own hash.
 
 
-class ChunkRow(Table, table=True):
+class ChunkRow(BaseRow, table=True):
     __tablename__ = "chunks"
 
     hash: str = Field(primary_key=True, sa_type=Text)
@@ -47,7 +47,7 @@ class ChunkRow(Table, table=True):
     data: bytes | None  # NULL when the stored bytes are in a pack.
 
 
-class PackRow(Table, table=True):
+class PackRow(BaseRow, table=True):
     __tablename__ = "packs"
 
     id: int = Field(primary_key=True)
@@ -63,7 +63,7 @@ def schema_sql() -> str:
         f"PRAGMA application_id = {APPLICATION_ID}",
         f"PRAGMA user_version = {LOG_FORMAT}",
     ]
-    for table in Table.metadata.tables.values():
+    for table in BaseRow.metadata.tables.values():
         statements.append(str(CreateTable(table).compile(dialect=dialect)))
         statements += [str(CreateIndex(index).compile(dialect=dialect)) for index in table.indexes]
     statements += [

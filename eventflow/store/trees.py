@@ -1,6 +1,6 @@
-"""Merkle trees: a folder is a blob that lists its entries. A stored tree may come from a stranger."""
+"""Merkle trees: a folder is a blob that lists its entries. A stored tree is untrusted input."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Annotated, Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from eventflow.core.errors import DamageError
 from eventflow.core.values import Change
-from eventflow.store.blobs import BlobStore
+from eventflow.store.blobs import BlobStore, MissingBlobError
 
 MAX_DEPTH = 128
 MAX_ENTRIES = 5_000_000
@@ -64,7 +64,8 @@ def entries(store: BlobStore, tree: str) -> list[Entry]:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise refusal(tree, f"it is not a list of entries ({str(error)[:100]})") from None
     names = [entry.name for entry in listing]
-    unique, joined = set(names), b"".join(names)
+    unique = set(names)
+    joined = b"".join(names)
     if b"/" in joined or b"\0" in joined or b"." in unique or b".." in unique:
         raise refusal(tree, "one of its names is a path")
     if len(unique) < len(names) or names != sorted(names):
@@ -73,23 +74,26 @@ def entries(store: BlobStore, tree: str) -> list[Entry]:
 
 
 def measure(store: BlobStore, tree: str, level: int = 0) -> Extent:
-    """How much a tree unfolds to; refuses one past the limits. A repeated subtree is read once."""
-    known = _EXTENTS.setdefault(store, {})
+    """The size of a tree when it is written out. Refuses one that is over the limits."""
+    known = _EXTENTS.setdefault(store, {})  # A subtree that is repeated is read only once.
     extent = known.get(tree)
     if extent is None and level <= MAX_DEPTH:
         listing = entries(store, tree)
-        count, depth = len(listing), 0
+        count = len(listing)
+        depth = 0
         for entry in listing:
             if entry.kind == "dir":
                 below = measure(store, entry.hash, level + 1)
                 if below.size_bytes != entry.size:
                     raise refusal(tree, f"the size of {spell(entry.name)!r} is wrong")
-                count, depth = count + below.entries, max(depth, below.depth + 1)
+                count = count + below.entries
+                depth = max(depth, below.depth + 1)
         if count > MAX_ENTRIES:
             raise refusal(tree, f"it holds more than {MAX_ENTRIES:,} entries")
         if len(known) > 100_000:
             known.clear()
-        extent = known[tree] = Extent(count, depth, total_size(listing))
+        extent = Extent(count, depth, total_size(listing))
+        known[tree] = extent
     if extent is None or level + extent.depth > MAX_DEPTH:
         raise refusal(tree, f"its folders nest more than {MAX_DEPTH} deep")
     return extent
@@ -100,7 +104,9 @@ def lookup(store: BlobStore, tree: str, path: str) -> Entry | None:
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if path.startswith("/") or len(parts) > MAX_DEPTH + 1:
         return None
-    found: Entry | None = Entry(b".", "dir", 0o755, tree, 0 if parts else measure(store, tree).size_bytes)
+    if not parts:
+        return Entry(b".", "dir", 0o755, tree, measure(store, tree).size_bytes)
+    found: Entry | None = Entry(b".", "dir", 0o755, tree, 0)
     for part in parts:
         if found is None or found.kind != "dir":
             return None
@@ -118,6 +124,21 @@ def walk(store: BlobStore, tree: str, prefix: str = "") -> Iterator[tuple[str, E
             yield from walk(store, entry.hash, f"{path}/")
 
 
+def walk_distinct(roots: Iterable[str], read: Callable[[str], list[Entry]]) -> Iterator[Entry]:
+    """The entries of these trees and all below them, without paths. A repeated folder is read only once.
+
+    `read` lists one folder, and so decides what happens if that is missing or damaged.
+    """
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        for entry in read(pending.pop()):
+            yield entry
+            if entry.kind == "dir" and entry.hash not in seen:
+                seen.add(entry.hash)
+                pending.append(entry.hash)
+
+
 def diff(store: BlobStore, old: str, new: str) -> list[Change]:
     """The files and links whose content, kind or mode differs. Equal subtrees are skipped."""
     if old == new:
@@ -128,41 +149,50 @@ def diff(store: BlobStore, old: str, new: str) -> list[Change]:
 
 
 def _changes(store: BlobStore, old: str | None, new: str | None, prefix: str) -> Iterator[Change]:
-    before, after = ({e.name: e for e in entries(store, tree)} if tree else {} for tree in (old, new))
-    for name in sorted(name for name in before | after if before.get(name) != after.get(name)):
-        path, pair = prefix + spell(name), (before.get(name), after.get(name))
-        was, now = (entry if entry and entry.kind != "dir" else None for entry in pair)
-        if now:
-            yield Change(path=path, change="modified" if was else "added", size=now.size, blob=now.hash)
-        elif was:
+    before = _by_name(store, old)
+    after = _by_name(store, new)
+    differing = [name for name in before | after if before.get(name) != after.get(name)]
+    for name in sorted(differing):
+        path = prefix + spell(name)
+        was = before.get(name)
+        now = after.get(name)
+        was_file = was is not None and was.kind != "dir"
+        if now is not None and now.kind != "dir":
+            yield Change(path=path, change="modified" if was_file else "added", size=now.size, blob=now.hash)
+        elif was_file:
             yield Change(path=path, change="deleted")
-        old, new = (entry.hash if entry and entry.kind == "dir" else None for entry in pair)
-        if old != new:
-            yield from _changes(store, old, new, f"{path}/")
+        if _subtree(was) != _subtree(now):
+            yield from _changes(store, _subtree(was), _subtree(now), f"{path}/")
+
+
+def _by_name(store: BlobStore, tree: str | None) -> dict[bytes, Entry]:
+    if not tree:
+        return {}
+    return {entry.name: entry for entry in entries(store, tree)}
+
+
+def _subtree(entry: Entry | None) -> str | None:
+    return entry.hash if entry is not None and entry.kind == "dir" else None
 
 
 def reachable(store: BlobStore, trees: Iterable[str]) -> set[str]:
     """The hashes of these trees and of every tree, file and link below them."""
-    # A file can hold the very bytes of a tree, so the folders that were read are counted apart.
-    folders, files = set(trees), set[str]()
-    pending = list(folders)
-    while pending:
-        for entry in entries(store, pending.pop()):
-            if entry.kind != "dir":
-                files.add(entry.hash)
-            elif entry.hash not in folders:
-                folders.add(entry.hash)
-                pending.append(entry.hash)
-    return folders | files
+    roots = set(trees)
+    below = walk_distinct(roots, lambda folder: entries(store, folder))
+    return roots | {entry.hash for entry in below}
 
 
 def missing_under(store: BlobStore, tree: str) -> list[str]:
     """What to fetch next to complete a tree. Ask again after fetching, until nothing is left."""
-    lacking, seen, level = dict[str, None](), set[str](), {tree}
-    while level:
-        seen |= level
-        absent = store.missing(level)
-        listed = [entry for folder in level.difference(absent) for entry in entries(store, folder)]
-        lacking |= dict.fromkeys(absent + store.missing(e.hash for e in listed if e.kind != "dir"))
-        level = {entry.hash for entry in listed if entry.kind == "dir"} - seen
-    return list(lacking)
+    missing_folders = []
+
+    def read(folder: str) -> list[Entry]:
+        try:
+            return entries(store, folder)
+        except MissingBlobError:
+            missing_folders.append(folder)
+            return []
+
+    files = [entry.hash for entry in walk_distinct([tree], read) if entry.kind != "dir"]
+    # A file can have the same bytes as a folder's listing, and is then named only once.
+    return list(dict.fromkeys(missing_folders + store.missing(files)))

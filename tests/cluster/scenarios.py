@@ -106,7 +106,8 @@ def test_a_remote_workspace_keeps_the_promises_of_a_local_one(cluster, disks, tm
     from eventflow.cluster.placement import Cluster
 
     store = BlobStore(Database.create(tmp_path / "blobs.db"), tmp_path / "packs")
-    empty, sandbox = trees.empty_tree(store), Sandbox(mode=choose_mode("auto"), python=sys.executable)
+    empty = trees.empty_tree(store)
+    sandbox = Sandbox(mode=choose_mode("auto"), python=sys.executable)
     ours = Cluster(Options(ray=cluster.address, workers=2), sandbox)
 
     async def scenario():

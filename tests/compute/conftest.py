@@ -17,8 +17,11 @@ class Bench:
     """A run folder with two workers, beside a task and a user's home, all with something to steal."""
 
     def __init__(self, top, mode):
-        self.top, self.mode = top, mode
-        self.root, self.scratch, self.data = top / "run/workers/w0", top / "run/scratch/w0", top / "run/data"
+        self.top = top
+        self.mode = mode
+        self.root = top / "run/workers/w0"
+        self.scratch = top / "run/scratch/w0"
+        self.data = top / "run/data"
         self.root.mkdir(parents=True)
         for name in ("run/log.txt", "run/workers/w1/model.py", "task/private/answers.csv", "home/diary"):
             self.put(name, "TREASURE\n")

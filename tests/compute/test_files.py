@@ -91,7 +91,8 @@ def test_what_is_no_text_file_is_refused_with_the_cause(bench):
 def test_a_long_file_is_read_in_bounded_pages_that_add_up_to_it(bench):
     text = "".join(f"line {number} é\n" for number in range(5000))
     bench.call("write_file", "long.txt", text)
-    pages, offset = [], 1
+    pages = []
+    offset = 1
     while more := re.search(r"\[Lines .* offset=(\d+)\.\]$", page := read(bench, "long.txt", offset)):
         pages.append(page[: more.start()])
         offset = int(more[1])

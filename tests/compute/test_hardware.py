@@ -91,7 +91,9 @@ def test_the_pool_respects_a_cgroup_quota(bench, monkeypatch, membership, files)
     monkeypatch.setattr(hardware, "_CGROUPS", bench.top / "cgroup")
     monkeypatch.setattr(hardware, "_MEMBERSHIP", bench.put("membership", membership))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8, 16)))
-    monkeypatch.setattr(hardware, "_LAPS", 0)  # A real run on this machine may hold some of these cores.
+    monkeypatch.setattr(
+        hardware, "_MAX_SHARERS", 0
+    )  # A real run on this machine may hold some of these cores.
     assert probe_pool(None, "").cpus == (8, 9, 10)
 
 

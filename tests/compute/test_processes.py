@@ -17,10 +17,10 @@ from eventflow.store.folder import output_path
 ESCAPEES = "(setsid sleep 300 &); nohup sleep 300 >/dev/null 2>&1 & "
 CONTROLLER = """
 import asyncio, pathlib, sys, msgspec
-from eventflow.compute.commands import Command
+from eventflow.compute.commands import CommandRunner
 from eventflow.compute.interface import Launch, Sandbox
 root, launch, sandbox, scratch = msgspec.json.decode(sys.argv[1], type=tuple[str, Launch, Sandbox, str])
-command = Command(pathlib.Path(root), launch, sandbox, pathlib.Path(scratch))
+command = CommandRunner(pathlib.Path(root), launch, sandbox, pathlib.Path(scratch))
 asyncio.run(command.run(lambda process: print(msgspec.json.encode(process).decode(), flush=True)))
 """
 

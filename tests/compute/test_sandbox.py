@@ -121,7 +121,8 @@ def test_a_mount_is_read_only_and_what_is_hidden_in_it_stays_hidden(confined):
 
 
 def test_an_environment_works_inside_a_hidden_project_and_shows_only_what_it_imports(confined):
-    top, venv = confined.top, confined.top / "task/.venv"
+    top = confined.top
+    venv = confined.top / "task/.venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     site = sysconfig.get_path("purelib", "venv", {"base": "task/.venv"})
     confined.put(f"{site}/editable.pth", f"{top}/checkout\n{top}/task\n")

@@ -48,7 +48,8 @@ def test_chunks_do_not_depend_on_how_the_content_arrives(store):
 
 
 def test_a_missing_blob_is_named_and_an_oversized_one_refused(store):
-    digest, absent = store.put(b"12345"), "0" * 64
+    digest = store.put(b"12345")
+    absent = "0" * 64
     assert (store.missing([absent, digest, absent]), store.size(absent)) == ([absent], None)
     with pytest.raises(MissingBlobError) as caught:
         store.get(absent)
@@ -86,7 +87,8 @@ def test_a_damaged_pack_is_found(store, harm):
 
 @pytest.mark.parametrize("claimed", [100, 64 * MIB])
 def test_a_compression_bomb_is_not_unpacked(store, claimed):
-    digest, bomb = store.put(b"x" * 100), zstandard.compress(bytes(64 * MIB))
+    digest = store.put(b"x" * 100)
+    bomb = zstandard.compress(bytes(64 * MIB))
     row = (claimed, zlib.crc32(bomb), len(bomb), bomb)
     store.db.query("UPDATE chunks SET size = ?, zstd_crc32 = ?, length = ?, data = ?", row)
     tracemalloc.start()
@@ -118,7 +120,8 @@ def test_threads_store_overlapping_content_at_once(store):
 
 def test_a_drop_returns_space_and_keeps_shared_chunks(store):
     shared = noise(6 * MIB)
-    large, kept = store.put(shared + noise(6 * MIB, 1)), store.put(shared)
+    large = store.put(shared + noise(6 * MIB, 1))
+    kept = store.put(shared)
     small = [store.put(noise(100_000, seed)) for seed in range(30)]
     freed = store.drop([large, *small])
     assert 8 * MIB < freed < 10 * MIB
@@ -129,7 +132,8 @@ def test_a_drop_returns_space_and_keeps_shared_chunks(store):
 
 def test_a_reader_survives_a_repack(store):
     shared = noise(6 * MIB)
-    large, kept = store.put(shared + noise(MIB, 1)), store.put(shared)
+    large = store.put(shared + noise(MIB, 1))
+    kept = store.put(shared)
     with closing(Database.open(store.db.path, writable=False)) as db:
         pieces = BlobStore(db, store.packs).stream(kept)
         first = next(pieces)
@@ -147,7 +151,8 @@ def test_a_kill_at_any_step_of_a_drop_loses_nothing_else(store, tmp_path, in_chi
         return BlobStore(Database.open(run / "events.db", writable=True), run / "packs")
 
     def drop_until(run, step):
-        steps, victim = count(), reopened(run)
+        steps = count()
+        victim = reopened(run)
 
         def dying(real):
             def call(*args, **options):
@@ -157,7 +162,8 @@ def test_a_kill_at_any_step_of_a_drop_loses_nothing_else(store, tmp_path, in_chi
 
             return call
 
-        os.fsync, os.unlink = dying(os.fsync), dying(os.unlink)
+        os.fsync = dying(os.fsync)
+        os.unlink = dying(os.unlink)
         victim.db.write_many = dying(victim.db.write_many)
         victim.drop(doomed)
 

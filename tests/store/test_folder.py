@@ -21,7 +21,9 @@ def test_a_second_writer_is_told_the_first_ones_pid(tmp_path):
 
 
 def test_the_lock_dies_with_its_holder_though_a_child_lives_on(tmp_path, in_child):
-    folder, (waiting, release), (forked, tell) = RunFolder(tmp_path), os.pipe(), os.pipe()
+    folder = RunFolder(tmp_path)
+    waiting, release = os.pipe()
+    forked, tell = os.pipe()
 
     def controller():
         with folder.lock():
@@ -42,7 +44,9 @@ def test_the_lock_dies_with_its_holder_though_a_child_lives_on(tmp_path, in_chil
 
 
 def test_asking_for_the_holder_never_turns_a_controller_away(tmp_path):
-    folder, stop, seen = RunFolder(tmp_path), threading.Event(), set()
+    folder = RunFolder(tmp_path)
+    stop = threading.Event()
+    seen = set()
 
     def ask():
         while not stop.wait(0.0001):
@@ -61,7 +65,8 @@ def test_asking_for_the_holder_never_turns_a_controller_away(tmp_path):
 
 
 def test_another_hosts_lock_counts_only_on_a_network_file_system(tmp_path, monkeypatch):
-    folder, mounts = RunFolder(tmp_path), [SimpleNamespace(mountpoint="/", fstype="ext4")]
+    folder = RunFolder(tmp_path)
+    mounts = [SimpleNamespace(mountpoint="/", fstype="ext4")]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
     (tmp_path / "lock").write_text("elsewhere 7\n")
     with folder.lock():

@@ -103,7 +103,8 @@ def test_every_view_can_be_read_from_a_strangers_log(db):
 
 
 def test_a_copy_is_verbatim_and_a_sealed_one_stays_one_file(db, tmp_path):
-    log, path = filled(db), tmp_path / "odd ?#% folder" / "export.db"
+    log = filled(db)
+    path = tmp_path / "odd ?#% folder" / "export.db"
     export = Database.create(path)
     Log(export).copy_from(log, 3)
     assert Log(export).append(None, "noted", b"{}") == 4
@@ -155,7 +156,8 @@ def test_what_is_no_log_is_refused(db, tmp_path):
 
 
 def test_a_full_database_can_be_written_again_once_there_is_room(db, store):
-    log, large = filled(db), b'"%s"' % os.urandom(50_000).hex().encode()
+    log = filled(db)
+    large = b'"%s"' % os.urandom(50_000).hex().encode()
     db.query("PRAGMA max_page_count = 1")
     with pytest.raises(DiskFullError):
         log.append(None, "noted", large)

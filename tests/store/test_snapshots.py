@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from eventflow.core.errors import DamageError, EventflowError
-from eventflow.store import files, trees
+from eventflow.store import file_io, stat_cache, trees
 from eventflow.store.blobs import BlobStore, MissingBlobError
 from eventflow.store.database import Database, DiskFullError
 from eventflow.store.snapshots import CancelledError, Snapshotter, extract, write_tree
@@ -44,7 +44,7 @@ def paths(store, tree):
 
 
 def settle():
-    time.sleep(2 * files.TICK_NS / 1e9)
+    time.sleep(2 * stat_cache.TICK_NS / 1e9)
 
 
 def mutate(root, rng):
@@ -62,7 +62,10 @@ def mutate(root, rng):
     elif action == "move" and real and not os.path.lexists(target := root / rng.choice(NAMES)):
         path.rename(target)
     else:
-        shutil.rmtree(path) if real and path.is_dir() else path.unlink(missing_ok=True)
+        if real and path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
         if action == "mkdir":
             path.mkdir()
         elif action == "link":
@@ -73,9 +76,12 @@ def mutate(root, rng):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_every_capture_is_restored_byte_for_byte(store, root, tmp_path, seed):
-    rng, snapshots, history = random.Random(seed), Snapshotter(root, store), []
+    rng = random.Random(seed)
+    snapshots = Snapshotter(root, store)
+    history = []
     write(tmp_path, outside__a="untouched")
-    outside, tree = contents(tmp_path / "outside"), trees.empty_tree(store)
+    outside = contents(tmp_path / "outside")
+    tree = trees.empty_tree(store)
     for step in range(40):
         for _ in range(rng.randint(1, 4)):
             mutate(root, rng)
@@ -106,7 +112,7 @@ def test_an_unchanged_or_restored_workspace_reads_and_stores_nothing(store, root
     untouched = (root / "a/b").stat()
     snapshots.restore(tree)
     assert (root / "a/b").stat().st_ctime_ns == untouched.st_ctime_ns
-    monkeypatch.delattr(files, "read_blocks")
+    monkeypatch.delattr(file_io, "read_blocks")
     assert snapshots.capture(tree).tree == tree
     statements = []
     store.db.connection.set_trace_callback(statements.append)
@@ -114,7 +120,8 @@ def test_an_unchanged_or_restored_workspace_reads_and_stores_nothing(store, root
 
 
 def test_a_small_change_to_a_large_file_stores_little_in_flat_memory(store, root):
-    rng, size = random.Random(0), 128 * MIB
+    rng = random.Random(0)
+    size = 128 * MIB
     with (root / "model").open("wb") as file:
         file.writelines(rng.randbytes(MIB) for _ in range(128))
     snapshots = Snapshotter(root, store)
@@ -143,7 +150,7 @@ def test_an_unchanged_file_is_stored_once(store, root):
 def test_a_rewrite_within_one_tick_is_seen(store, root, monkeypatch):
     # As on a file system whose clock has not moved, the stamps tell the two writes apart no more.
     monkeypatch.setattr("eventflow.store.snapshots.signature", lambda info: info.st_size)
-    monkeypatch.setattr(files, "TICK_NS", 60 * 10**9)
+    monkeypatch.setattr(stat_cache, "TICK_NS", 60 * 10**9)
     snapshots = Snapshotter(root, store)
     write(root, f="1")
     tree = snapshots.capture(None).tree
@@ -154,7 +161,8 @@ def test_a_rewrite_within_one_tick_is_seen(store, root, monkeypatch):
 def test_a_rewrite_that_keeps_size_and_mtime_is_seen(store, root):
     write(root, f="1")
     settle()
-    snapshots, info = Snapshotter(root, store), (root / "f").stat()
+    snapshots = Snapshotter(root, store)
+    info = (root / "f").stat()
     tree = snapshots.capture(None).tree
     write(root, f="2")
     os.utime(root / "f", ns=(info.st_atime_ns, info.st_mtime_ns))
@@ -217,7 +225,8 @@ def test_a_secret_never_reaches_the_store(store, root):
 
 def test_modes_that_forbid_reading_or_writing_stop_nothing(unprivileged):
     def work(folder):
-        store, root = BlobStore(Database.create(folder / "events.db"), None), folder / "workspace"
+        store = BlobStore(Database.create(folder / "events.db"), None)
+        root = folder / "workspace"
         write(root, locked__f="1", hidden="", shut__f="")
         for name, mode in [("locked/f", 0o444), ("locked", 0o555), ("hidden", 0), ("shut", 0)]:
             (root / name).chmod(mode)
@@ -235,7 +244,8 @@ def test_modes_that_forbid_reading_or_writing_stop_nothing(unprivileged):
 
 def test_folders_too_deep_are_left_out_and_named(store, root):
     root.joinpath(*"d" * (trees.MAX_DEPTH + 5)).mkdir(parents=True)
-    snapshots, empty = Snapshotter(root, store), trees.empty_tree(store)
+    snapshots = Snapshotter(root, store)
+    empty = trees.empty_tree(store)
     capture = snapshots.capture(empty)
     assert capture.left_out == ("/".join("d" * (trees.MAX_DEPTH + 1)),)
     snapshots.restore(empty)
@@ -262,7 +272,9 @@ def test_a_name_swapped_for_a_link_mid_walk_is_not_followed(store, root, tmp_pat
 
 
 def test_files_that_churn_during_captures_leave_a_sound_store(store, root, tmp_path):
-    stop, rng, snapshots = threading.Event(), random.Random(0), Snapshotter(root, store)
+    stop = threading.Event()
+    rng = random.Random(0)
+    snapshots = Snapshotter(root, store)
 
     def churn():
         while not stop.is_set():
@@ -283,7 +295,9 @@ def test_files_that_churn_during_captures_leave_a_sound_store(store, root, tmp_p
 def test_a_restore_writes_through_neither_symbolic_nor_hard_links(store, root, tmp_path):
     write(root, d__f="old", soft="old", hard="old")
     write(tmp_path, outside__f="far")
-    snapshots, expected, outside = Snapshotter(root, store), contents(root), contents(tmp_path / "outside")
+    snapshots = Snapshotter(root, store)
+    expected = contents(root)
+    outside = contents(tmp_path / "outside")
     tree = snapshots.capture(None).tree
     snapshots.restore(trees.empty_tree(store))
     (root / "d").symlink_to(tmp_path / "outside")
@@ -313,7 +327,8 @@ def test_a_missing_or_damaged_blob_costs_the_workspace_nothing(store, root):
 def test_the_stat_cache_never_vouches_for_a_blob_that_is_not_stored(store, root, mishap):
     write(root, a__f=os.urandom(50_000).hex())
     settle()
-    snapshots, cancelled = Snapshotter(root, store), threading.Event()
+    snapshots = Snapshotter(root, store)
+    cancelled = threading.Event()
     if mishap == "dropped":
         store.drop(trees.reachable(store, [snapshots.capture(None).tree]))
     elif mishap == "full":

@@ -116,7 +116,8 @@ def test_two_stores_sync_by_difference(store, root, tmp_path):
     (root / "a" / "b" / "f").write_text("new")
     (root / "g").write_text("known")
     tree = Snapshotter(root, store).capture(None).tree
-    other, fetched = BlobStore(Database.create(tmp_path / "other.db"), None), []
+    other = BlobStore(Database.create(tmp_path / "other.db"), None)
+    fetched = []
     known = other.put(b"known")
     while lacking := trees.missing_under(other, tree):
         fetched += lacking

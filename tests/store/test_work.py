@@ -38,12 +38,14 @@ def test_no_view_scans_the_whole_log(db):
 def test_a_capture_hashes_only_the_changed_file_and_that_twice(store, root, monkeypatch):
     snapshots, tree = captured(store, root, 2, 100_000)
     (root / "model").write_bytes(os.urandom(12 * MIB))
-    real, hashed = packs.blake3, []
+    real = packs.blake3
+    hashed = []
 
     class Counting:
         def __init__(self, data=b""):
             self.hasher = real()
-            self.digest, self.hexdigest = self.hasher.digest, self.hasher.hexdigest
+            self.digest = self.hasher.digest
+            self.hexdigest = self.hasher.hexdigest
             self.update(data)
 
         def update(self, data):
@@ -83,7 +85,9 @@ def test_a_rewind_notices_a_lost_pack_before_it_changes_anything(store, root):
 
 
 def test_a_long_log_is_folded_no_further_than_needed(tmp_path, monkeypatch):
-    run, real, decoded = seed_run(tmp_path), histories.ev.decode, []
+    run = seed_run(tmp_path)
+    real = histories.ev.decode
+    decoded = []
     extend(run, 3_000)
     monkeypatch.setattr(histories.ev, "decode", lambda payload: decoded.append(1) or real(payload))
     with History.open(run) as history:
