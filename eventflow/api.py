@@ -9,51 +9,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlmodel import SQLModel
+import msgspec
 
-from eventflow.audit import check, replay, sql, status, verify
+from eventflow.audit import check, replay, rows, sql, verify
+from eventflow.audit.locate import find_run
+from eventflow.audit.rows import Evaluation as Evaluation
+from eventflow.audit.rows import Event as Event
+from eventflow.audit.rows import Stage as Stage
+from eventflow.audit.status import run_status
 from eventflow.core.errors import EventflowError as EventflowError
 from eventflow.store.history import History
 
 StrPath = str | os.PathLike[str]
-
-
-class Event(SQLModel):
-    seq: int
-    ts: str
-    worker: str | None
-    type: str
-    payload: dict[str, Any]
-    hash: str
-
-
-class Stage(SQLModel):
-    seq: int
-    stage: int
-    worker: str
-    branch: int
-    parent: int | None
-    score: float
-    tree: str
-    summary: str
-    evaluation_seq: int
-    network: bool
-
-
-class Evaluation(SQLModel):
-    """A scored submission, with the gate's verdict unless the run stopped before it."""
-
-    seq: int
-    worker: str
-    valid: bool
-    score: float | None
-    std_error: float | None
-    holdout: float | None
-    message: str
-    summary: str
-    command: str | None
-    stage: int | None
-    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -65,26 +32,23 @@ class Run:
     def status(self) -> dict[str, Any]:
         """What `eventflow run --json` prints."""
         with History.open(self.path) as history:
-            return status.status(history, history.state())
+            return dict(msgspec.to_builtins(run_status(history, history.state())))
 
     def stages(self) -> list[Stage]:
-        return [Stage.model_validate(row) for row in self.sql("SELECT * FROM stages ORDER BY stage")]
+        with History.open(self.path) as history:
+            return rows.read_stages(history)
 
     def evaluations(self) -> list[Evaluation]:
-        rows = self.sql(
-            "SELECT e.*, g.stage, g.reason FROM evaluations AS e "
-            "LEFT JOIN gate_decisions AS g ON g.evaluation_seq = e.seq ORDER BY e.seq"
-        )
-        return [Evaluation.model_validate(row) for row in rows]
+        with History.open(self.path) as history:
+            return rows.read_evaluations(history)
 
     def events(self, after: int = 0) -> Iterator[Event]:
         with History.open(self.path) as history:
-            for row in history.log.rows(after):
-                yield Event.model_validate(row._asdict() | {"payload": json.loads(row.payload)})
+            yield from rows.read_events(history, after)
 
     def sql(self, query: str, *, timeout_s: float = sql.TIMEOUT_S) -> list[dict[str, Any]]:
-        columns, rows = sql.all_rows(self.path, query, timeout_s)
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        columns, found = sql.all_rows(self.path, query, timeout_s)
+        return [dict(zip(columns, row, strict=True)) for row in found]
 
     def checkout(self, ref: str, into: StrPath, *, worker: str | None = None) -> Path:
         """Write the workspace at a REF to a new folder."""
@@ -111,7 +75,7 @@ class Run:
 
 def open_run(path: StrPath | None = None) -> Run:
     """By default, the newest run under ./runs."""
-    with History.open(status.find_run(None if path is None else Path(path))) as history:
+    with History.open(find_run(None if path is None else Path(path))) as history:
         return Run(history.path.absolute())
 
 
@@ -125,21 +89,33 @@ def resume(path: StrPath, **options: Any) -> Run:
     return _command("resume", path, options)
 
 
+def _flags(key: str, value: Any) -> list[str]:
+    """The command-line words for one keyword argument."""
+    if key == "network" and value is False:  # A resume would otherwise keep it on.
+        return ["--no-network"]
+    if isinstance(value, dict):
+        spell = json.dumps if key == "model_option" else str
+        value = [f"{name}={spell(setting)}" for name, setting in value.items()]
+    elif key == "price" and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    elif key in ("mount", "pass_env") and value in ([], ()):
+        value = ""  # This clears the list on a resume.
+    flag = "--" + key.replace("_", "-")
+    values = value if isinstance(value, list | tuple) else [value]
+    words = []
+    for one in values:
+        if one is True:
+            words.append(flag)
+        elif one is not None and one is not False:
+            words.append(f"{flag}={one}")
+    return words
+
+
 def _command(name: str, subject: StrPath, options: dict[str, Any]) -> Run:
-    """The controller gets a process of its own, as a notebook's event loop and signals are not ours."""
+    """The controller gets a process of its own, as the caller's event loop and signals must be left alone."""
     words = [sys.executable, "-P", "-m", "eventflow", name, "--json"]
     for key, value in options.items():
-        flag = "--" + key.replace("_", "-")
-        if isinstance(value, dict):
-            value = [f"{k}={json.dumps(v) if key == 'model_option' else v}" for k, v in value.items()]
-        elif key == "price" and isinstance(value, list | tuple):
-            value = ",".join(map(str, value))
-        elif key == "network" and value is False:  # A resume would otherwise keep it on.
-            flag, value = "--no-network", True
-        elif key in ("mount", "pass_env") and value in ([], ()):
-            value = ""
-        values = value if isinstance(value, list | tuple) else [value]
-        words += [flag if v is True else f"{flag}={v}" for v in values if v is not None and v is not False]
+        words += _flags(key, value)
     with subprocess.Popen(
         [*words, "--", os.fspath(subject)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:

@@ -32,10 +32,12 @@ class Difference:
     derived: dict[str, Any] | None
 
     def __str__(self) -> str:
-        old, new = self.recorded, self.derived
+        old = self.recorded
+        new = self.derived
         if new and new["type"] == old["type"]:
             keys = [key for key in old if key == "type" or old[key] != new[key]]
-            old, new = {key: old[key] for key in keys}, {key: new[key] for key in keys}
+            old = {key: old[key] for key in keys}
+            new = {key: new[key] for key in keys}
         derived = json.dumps(new) if new else "no decision"
         return f"Event {self.seq} differs.\n  recorded: {json.dumps(old)}\n  derived:  {derived}"
 
@@ -46,7 +48,7 @@ class CheckResult:
     decisions: int = 0  # Derived again, and found equal.
     difference: Difference | None = None
     prompts: int = 0  # Compared.
-    drifted: list[int] = field(default_factory=list)  # The events whose prompts read otherwise today.
+    drifted: list[int] = field(default_factory=list)  # The events whose prompts differ today.
     diffs: dict[str, str] = field(default_factory=dict)  # The first drift of each role and purpose.
     notes: list[str] = field(default_factory=list)  # What was not compared, and why.
 
@@ -56,9 +58,12 @@ class CheckResult:
 
 
 def check(history: History, team: str | None = None) -> CheckResult:
-    """Stops at the first decision that differs. `team` stands in for the recorded one."""
-    result, swapped = CheckResult(), load_team(team) if team else None
-    state, prompter, version = None, None, POLICY_VERSION
+    """Stops at the first decision that differs. `team` replaces the recorded one."""
+    result = CheckResult()
+    swapped = load_team(team) if team else None
+    state: RunState | None = None
+    prompter: Prompter | None = None
+    version = POLICY_VERSION
     for seq, event in enumerate(history.events(), 1):
         result.events = seq
         # A crash or a fork can cut a chain of decisions short.
@@ -67,11 +72,13 @@ def check(history: History, team: str | None = None) -> CheckResult:
             if not _same(derived, event) and (derived or event.decided):
                 result.difference = Difference(seq, msgspec.to_builtins(event), msgspec.to_builtins(derived))
                 break
-            result.decisions += derived is not None
+            if derived is not None:
+                result.decisions += 1
         if state and prompter:
             _compare_prompt(history, prompter, state, event, result)
         if isinstance(event, ev.RunStarted | ev.RunResumed | ev.RunForked):
-            version, prompter = event.setup.policy_version, _prompter(history, event.setup, team, result)
+            version = event.setup.policy_version
+            prompter = _prompter(history, event.setup, team, result)
             if version != POLICY_VERSION:
                 result.notes.append(
                     f"Decisions made under policy version {version} were not compared, as today's is "
@@ -96,8 +103,11 @@ def _derive(state: RunState) -> ev.Event | dict[str, str] | None:
 
 
 def _prompter(history: History, setup: ev.Setup, team: str | None, result: CheckResult) -> Prompter | None:
-    """The log names a team's file and its prompts' files, but only the user may choose what is read."""
-    if name := team or (setup.options.team if setup.options.team in BUILTIN_TEAMS else None):
+    """A team's files are read only if the user names them, never because a log does."""
+    name = team
+    if not name and setup.options.team in BUILTIN_TEAMS:
+        name = setup.options.team
+    if name:
         return Prompter(history, role_prompts(name, load_team(name)))
     result.notes.append("Prompts were not compared, as the run had a team of its own. Give it with --team.")
     return None
@@ -106,8 +116,9 @@ def _prompter(history: History, setup: ev.Setup, team: str | None, result: Check
 def _compare_prompt(
     history: History, prompter: Prompter, state: RunState, event: ev.Event, result: CheckResult
 ) -> None:
-    # A prompt that was too large to send still fixed the opening of those after it.
-    if not (isinstance(event, ev.PromptSent) or (isinstance(event, ev.ModelFailed) and event.unsent_chars)):
+    # A prompt that was too large to send is built too, as later prompts keep its opening messages.
+    unsent = isinstance(event, ev.ModelFailed) and event.unsent_chars
+    if not (isinstance(event, ev.PromptSent) or unsent):
         return
     seq = state.seq + 1
     try:
@@ -119,9 +130,12 @@ def _compare_prompt(
         today = [msgspec.json.encode(definitions(prompt.tools)), *(one.encoded for one in prompt.messages)]
         if recorded != [blake3(part).hexdigest() for part in today]:
             result.drifted.append(seq)
-            if (kind := f"{worker.turn.request.role} {worker.turn.request.purpose}") not in result.diffs:
-                lines = _lines([history.blobs.get(blob) for blob in recorded]), _lines(today)
-                diff = difflib.unified_diff(*lines, f"event {seq} ({kind})", "today", n=1, lineterm="")
+            kind = f"{worker.turn.request.role} {worker.turn.request.purpose}"
+            if kind not in result.diffs:
+                old = _lines([history.blobs.get(blob) for blob in recorded])
+                diff = difflib.unified_diff(
+                    old, _lines(today), f"event {seq} ({kind})", "today", n=1, lineterm=""
+                )
                 result.diffs[kind] = "\n".join(diff)
         result.prompts += 1
     except (EventflowError, *_UNFORESEEN) as error:

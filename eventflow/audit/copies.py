@@ -1,4 +1,4 @@
-"""Copies of a run that own their bytes: a fork, which can go on, and an export, which is one file."""
+"""Self-contained copies of a run: a fork, which can be resumed, and an export, which is one file."""
 
 import os
 import tempfile
@@ -42,7 +42,7 @@ def _draft(out: Path) -> Iterator[Path]:
 
 def _copy(source: History, copy: History, blobs: set[str], state: RunState) -> set[str]:
     """Copy blobs of a run that may be live, and return those that it dropped meanwhile."""
-    # Of all that the copy needs, its workspaces are what a live run lets go of first.
+    # The current workspaces are copied first, as a live run may soon drop them.
     urgent = blobs & trees.reachable(source.blobs, blobs.intersection(live_trees(state)))
     gone = source.blobs.copy_remaining_to(copy.blobs, [*sorted(urgent), *sorted(blobs - urgent)])
     if gone and (lost := gone - left_out(source, 0)):
@@ -56,8 +56,10 @@ def export(history: History, out: Path, *, full: bool = False) -> int:
         raise EventflowError(f"{out} already exists. Give the name of a new file.")
     upto = history.log.head()[0]
     found = inventory(history, upto)
-    sizes, whole = history.blobs.sizes_of(found.blobs), found.folders | found.messages
-    large = {blob for blob, size in sizes.items() if size > LARGE_BYTES and blob not in whole and not full}
+    sizes = history.blobs.sizes_of(found.blobs)
+    large: set[str] = set()
+    if not full:
+        large = {blob for blob, size in sizes.items() if size > LARGE_BYTES} - found.folders - found.messages
     with _draft(out) as draft, History(Database.create(draft), None) as copy:
         wanted = sizes.keys() - large
         gone = _copy(history, copy, wanted, history.state(upto))
@@ -87,7 +89,8 @@ def fork(parent: History, ref: str, out: Path) -> RunState:
 
 
 def _fork_at(parent: History, seq: int, ref: str, out: Path) -> RunState:
-    state, found = fold(parent.events(0, seq)), inventory(parent, seq)
+    state = fold(parent.events(0, seq))
+    found = inventory(parent, seq)
     absent = set(parent.blobs.missing(found.blobs))
     if absent:
         _require_needed(parent, state, ref, absent & (found.messages | found.folders))
@@ -116,15 +119,17 @@ def _require_needed(parent: History, state: RunState, ref: str, lost: set[str]) 
     """A run must be able to rebuild each of its workspaces and stages, and its result."""
     answer = state.answer
     members = [member.tree for member, _ in answer.members] if answer else []
-    wanted = {stage.tree: f"stage:{stage.number}" for stage in state.stages}
-    for tree, name in (dict.fromkeys([*live_trees(state), *members], ref) | wanted).items():
+    names = dict.fromkeys([*live_trees(state), *members], ref)
+    for stage in state.stages:
+        names[stage.tree] = f"stage:{stage.number}"
+    for tree, name in names.items():
         parent.require_whole(tree, name)
     artifacts = [*(stage.artifact for stage in state.stages), answer.artifact if answer else None]
     if missing := [*lost, *parent.blobs.missing(filter(None, artifacts))]:
         raise MissingBlobError(missing[0])
 
 
-def granted(state: RunState) -> list[str]:
+def outside_access(state: RunState) -> list[str]:
     """The recorded options by which a run reaches outside its sandbox."""
     options = state.options
     values = {
@@ -136,4 +141,7 @@ def granted(state: RunState) -> list[str]:
         "--team": options.team if "/" in options.team else None,
         "--sandbox": None if options.sandbox == "auto" else options.sandbox,
     }
-    return [f"{flag} {value}" for flag, value in values.items() if value] + ["--network"] * options.network
+    flags = [f"{flag} {value}" for flag, value in values.items() if value]
+    if options.network:
+        flags.append("--network")
+    return flags

@@ -1,4 +1,7 @@
-"""`pytest --eventflow-replay DIR`: each recording is a test. pytest always loads this, so it is light."""
+"""`pytest --eventflow-replay DIR`: each recording is a test.
+
+pytest loads this module at every start, so the rest of eventflow is imported only when needed.
+"""
 
 from collections.abc import Generator
 from pathlib import Path
@@ -60,7 +63,9 @@ class Recording(pytest.Item):
         if result.difference:
             pytest.fail(str(result.difference), pytrace=False)
         if result.drifted and self.config.getoption("eventflow_strict"):
-            pytest.fail("\n".join(["Prompt drift:", *result.diffs.values()]), pytrace=False)
+            pytest.fail(
+                "\n".join(["Prompts differ from the recorded ones:", *result.diffs.values()]), pytrace=False
+            )
         if not result.decisions:
             pytest.skip(" ".join(["Verified.", *result.notes]))
 

@@ -34,14 +34,16 @@ class Moment:
     def evidence(self) -> str:
         if self.evaluated is None:
             return "this workspace was not scored"
-        evidence, verdict = self.evaluated.evidence, self.verdict
+        evidence = self.evaluated.evidence
+        verdict = self.verdict
         figures = {self.state.task.metric: evidence.score, "standard error": evidence.std_error}
         figures |= {"holdout": evidence.holdout, **evidence.metrics}
         scores = ", ".join(f"{name} {format_score(n)}" for name, n in figures.items() if n is not None)
-        outcome = (
-            verdict and f"{f'stage {verdict.stage}' if verdict.accepted else 'rejected'}: {verdict.reason}"
-        )
-        return "; ".join(filter(None, [scores, headline(outcome or evidence.message, 200)]))
+        outcome = evidence.message
+        if verdict:
+            label = f"stage {verdict.stage}" if verdict.accepted else "rejected"
+            outcome = f"{label}: {verdict.reason}"
+        return "; ".join(filter(None, [scores, headline(outcome, 200)]))
 
     @property
     def resources(self) -> str:
@@ -60,7 +62,7 @@ def moment(history: History, ref: str, worker: str | None = None) -> Moment:
 
     def latest(kind: str, field: str, value: object, upto: int = state.seq) -> tuple[int | None, Any]:
         seq = history.db.query(_LATEST, (kind, upto, f"$.{field}", value))[0][0]
-        return seq, seq and history.event(seq)
+        return seq, history.event(seq) if seq else None
 
     seq, evaluated = latest("evaluated", "tree", tree)
     _, verdict = latest("gate_decided", "evaluation_seq", seq, history.log.head()[0])
@@ -86,7 +88,7 @@ def data_note(history: History, state: RunState) -> str:
         return ""
     if state.task.kind == "package":
         return f"data/ is not copied. It lies with the task, {state.task.source}."
-    built = history.folder and history.folder.path / "task" / "data"
+    built = history.folder.path / "task" / "data" if history.folder else None
     if built and built.is_dir():
         return f"data/ is not copied. It lies in {built.absolute()}; link it in to run the code."
     return f"data/ is not copied. `reproduce` and `resume` make it anew from {state.task.source}."
@@ -94,9 +96,11 @@ def data_note(history: History, state: RunState) -> str:
 
 def facts(history: History, at: Moment) -> dict[str, Any]:
     """What `replay --to --json` prints. `stage` is the one that the workspace is, or descends from."""
-    state, worker, lacking = at.state, at.worker, set(history.lacking(at.tree))
+    state = at.state
+    worker = at.worker
+    lacking = set(history.lacking(at.tree))
     stage = state.stage(worker.stage)
-    folds = [history.event(summary.seq) for thread in worker.threads for summary in thread.summaries]
+    compactions = [history.event(summary.seq) for thread in worker.threads for summary in thread.summaries]
     return {
         "seq": state.seq,
         "worker": worker.name,
@@ -107,13 +111,13 @@ def facts(history: History, at: Moment) -> dict[str, Any]:
         "tree": at.tree,
         "settled": worker.workspace.unsettled is None and not state.commands_of(worker),
         "network": at.network,
-        "evidence": msgspec.to_builtins(at.evaluated and at.evaluated.evidence),
+        "evidence": msgspec.to_builtins(at.evaluated.evidence) if at.evaluated else None,
         "lineage": [
             {"stage": one.number, "score": one.score, **msgspec.to_builtins(one.card)}
             for one in state.lineage(worker.stage)
         ],
         "guidance": state.steering,
-        "memory": [fold.text for fold in folds if isinstance(fold, ev.PromptCompacted)],
+        "memory": [event.text for event in compactions if isinstance(event, ev.PromptCompacted)],
         "files": [
             {"path": path, "size": entry.size, "stored": path not in lacking}
             for path, entry in trees.walk(history.blobs, at.tree)
@@ -123,34 +127,46 @@ def facts(history: History, at: Moment) -> dict[str, Any]:
     }
 
 
-def describe(history: History, at: Moment) -> str:
-    known = facts(history, at)
-    # Missing files come first, and installed packages last.
-    files = sorted(known["files"], key=lambda file: (file["stored"], file["path"].startswith(".")))
-    rejected = [
-        f"rejected at event {one.evaluation_seq}: {one.summary} ({one.reason})"
-        for one in at.worker.draft.rejected
+def describe(at: Moment, known: dict[str, Any]) -> str:
+    """What `replay --to` prints. `known` is what `facts` returned."""
+    evidence = [at.evidence]
+    if at.network:
+        evidence.append("It may depend on the network, which commands could reach.")
+    lineage = [
+        f"stage {one['stage']}  {format_score(one['score'])}  {one['summary']}" for one in known["lineage"]
     ]
-    steps = sum(len(thread.exchanges) for thread in at.worker.threads)
+    caveat = "" if known["settled"] else ", as last recorded"
     sections = {
-        "Evidence": [at.evidence]
-        + ["It may depend on the network, which commands could reach."] * at.network,
-        "Lineage": [
-            f"stage {one['stage']}  {format_score(one['score'])}  {one['summary']}"
-            for one in known["lineage"]
-        ],
-        "Memory": [
-            *(f"guidance: {headline(text, 300)}" for text in known["guidance"]),
-            *(f"summary: {headline(text, 300)}" for text in known["memory"]),
-            *rejected,
-            f"recent steps, kept verbatim: {steps}",
-        ],
-        f"Files (tree {at.tree[:12]}{'' if known['settled'] else ', as last recorded'})": [
-            f"{format_size(file['size']):>10}  {file['path']}{'' if file['stored'] else '  (not stored)'}"
-            for file in files[:_FILES_SHOWN]
-        ]
-        + [f"and {len(files) - _FILES_SHOWN} more; --json lists all"] * (len(files) > _FILES_SHOWN),
+        "Evidence": evidence,
+        "Lineage": lineage,
+        "Memory": _memory_lines(at.worker, known),
+        f"Files (tree {at.tree[:12]}{caveat})": _file_lines(known["files"]),
         "Resources of the run so far": [at.resources],
     }
-    head = f"At event {at.state.seq}, {at.worker.name} is {at.worker.phase} on branch {at.worker.branch}."
-    return "\n".join([head, *("\n  ".join([name, *(lines or ["none"])]) for name, lines in sections.items())])
+    lines = [f"At event {at.state.seq}, {at.worker.name} is {at.worker.phase} on branch {at.worker.branch}."]
+    for title, items in sections.items():
+        lines.append(title)
+        lines += [f"  {item}" for item in items or ["none"]]
+    return "\n".join(lines)
+
+
+def _memory_lines(worker: Worker, known: dict[str, Any]) -> list[str]:
+    lines = [f"guidance: {headline(text, 300)}" for text in known["guidance"]]
+    lines += [f"summary: {headline(text, 300)}" for text in known["memory"]]
+    for one in worker.draft.rejected:
+        lines.append(f"rejected at event {one.evaluation_seq}: {one.summary} ({one.reason})")
+    steps = sum(len(thread.exchanges) for thread in worker.threads)
+    lines.append(f"recent steps, kept verbatim: {steps}")
+    return lines
+
+
+def _file_lines(files: list[dict[str, Any]]) -> list[str]:
+    """Missing files come first, and installed packages last."""
+    ordered = sorted(files, key=lambda file: (file["stored"], file["path"].startswith(".")))
+    lines = []
+    for file in ordered[:_FILES_SHOWN]:
+        note = "" if file["stored"] else "  (not stored)"
+        lines.append(f"{format_size(file['size']):>10}  {file['path']}{note}")
+    if len(files) > _FILES_SHOWN:
+        lines.append(f"and {len(files) - _FILES_SHOWN} more; --json lists all")
+    return lines

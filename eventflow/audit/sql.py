@@ -21,7 +21,9 @@ from typing import Any
 from eventflow.core.errors import EventflowError
 from eventflow.store.database import Database
 
-MAX_ROWS, TIMEOUT_S, MEMORY_BYTES = 1_000_000, 10.0, 1 << 30
+MAX_ROWS = 1_000_000
+TIMEOUT_S = 10.0
+MEMORY_BYTES = 1 << 30
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 Rows = list[tuple[Any, ...]]
@@ -46,7 +48,7 @@ def run_query(
 
 
 def all_rows(path: Path, sql: str, timeout_s: float = TIMEOUT_S) -> tuple[list[str], Rows]:
-    """A whole result or an error, so that a script never takes a part for the whole."""
+    """Raises if there are too many rows, so that a script never gets a truncated result."""
     columns, rows, truncated = run_query(path, sql, timeout_s=timeout_s)
     if truncated:
         raise EventflowError(f"The query gives more than {MAX_ROWS:,} rows. Add a LIMIT or a WHERE.")
@@ -63,8 +65,18 @@ def as_csv(columns: Sequence[str], rows: Rows) -> str:
     return out.getvalue()
 
 
+def use_current_views(connection: sqlite3.Connection) -> None:
+    """Shadow the file's own views, which no hash covers. An old log gains new columns this way too."""
+    script = (Path(__file__).parents[1] / "store" / "views.sql").read_text(encoding="utf-8")
+    definitions = script.split("CREATE VIEW")[1:]
+    views = "".join(f"CREATE TEMP VIEW{definition}" for definition in definitions)
+    connection.executescript(
+        f"PRAGMA temp_store=MEMORY; PRAGMA query_only=OFF; {views} PRAGMA query_only=ON;"
+    )
+
+
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
-    # SQLite asks leave to update its schema table when it first meets json_each; the file is read-only.
+    # The first use of json_each asks to update the schema table. The file itself is opened read-only.
     harmless = (action, first) in (
         (sqlite3.SQLITE_UPDATE, "sqlite_master"),
         (sqlite3.SQLITE_PRAGMA, "table_info"),
@@ -76,12 +88,7 @@ def _authorize(action: int, first: str | None, second: str | None, *_: str | Non
 def _query(database: str, sql: str, max_rows: int) -> tuple[list[str], Rows]:
     connection = Database.open(Path(database), writable=False).connection
     connection.text_factory = lambda text: text.decode(errors="replace")
-    # No hash covers the file's own views, so today's hide them. Old logs gain new columns that way too.
-    script = (Path(__file__).parents[1] / "store" / "views.sql").read_text(encoding="utf-8")
-    views = "CREATE TEMP VIEW".join(["", *script.split("CREATE VIEW")[1:]])
-    connection.executescript(
-        f"PRAGMA temp_store=MEMORY; PRAGMA query_only=OFF; {views} PRAGMA query_only=ON;"
-    )
+    use_current_views(connection)
     connection.set_authorizer(_authorize)
     cursor = connection.execute(sql)
     if cursor.description is None:

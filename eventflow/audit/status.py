@@ -1,122 +1,221 @@
-"""Finding a run, and saying where it stands."""
+"""The status of a run. These structs are the JSON of `run`, `status` and `stages`, field by field."""
 
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+import msgspec
+
+from eventflow.core import events as ev
 from eventflow.core.budget import counted_stages
-from eventflow.core.errors import DamageError, EventflowError
+from eventflow.core.errors import DamageError
+from eventflow.core.machine import Phase
 from eventflow.core.state import RunState, Worker
+from eventflow.core.values import Direction
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 
 RunCondition = Literal["running", "paused", "crashed", "ended"]
+_MAX_ROWS_TO_ITEMIZE = 10_000
 
 
-def find_run(given: Path | None, *, to_change: bool = False) -> Path:
-    """The run that was named, or else the newest under ./runs. To change one, a live run goes first."""
-    if given is not None:
-        return given
-    found = [path.parent for path in Path("runs").glob("*/events.db")]
-    if not found:
-        raise EventflowError("There is no run under ./runs. Name one, or start one: eventflow run concrete")
-    live = sorted(path for path in found if RunFolder(path).holder()) if to_change else []
-    if len(live) > 1:
-        raise EventflowError(f"Several runs are live, so name the one to change: {', '.join(map(str, live))}")
-    return live[0] if live else max(found, key=lambda path: (_last_started(path), path))
+class BestStatus(msgspec.Struct, frozen=True, kw_only=True):
+    stage: int
+    score: float
+    std_error: float | None
+    holdout: float | None
+    holdout_used: bool
 
 
-def _last_started(path: Path) -> str:
-    """When it was started, resumed or forked. A file's time would also count a `gc` or a copy."""
-    sql = "SELECT max(ts) FROM events WHERE seq IN (SELECT seq FROM run_info)"
-    with suppress(EventflowError), History.open(path) as history:
-        return str(history.db.query(sql)[0][0])
-    return ""
+class MemberStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    stage: int | None
+    evaluation_seq: int
+    weight: float
+
+
+class ResultStatus(msgspec.Struct, frozen=True, kw_only=True):
+    path: str
+    members: list[MemberStatus]
+
+
+class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """What `run --json` and `resume --json` print, and `Run.status()` returns."""
+
+    run: str
+    task: str
+    state: RunCondition
+    stop_reason: ev.StopReason | ev.PauseReason | None
+    events: int
+    seconds: float
+    metric: str
+    direction: Direction
+    calls: int
+    tokens: int
+    cost: float | None  # None if the price of some call is unknown.
+    stages: int
+    baseline: float | None  # The floor's score.
+    best: BestStatus | None
+    result: ResultStatus | None
+
+
+class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
+    used: float
+    limit: float
+
+
+class CommandStatus(msgspec.Struct, frozen=True, kw_only=True):
+    seq: int
+    command: str
+    queued: bool
+    seconds: float
+    output: str  # Its latest lines.
+
+
+class WorkerStatus(msgspec.Struct, frozen=True, kw_only=True):
+    worker: str
+    phase: Phase
+    role: str | None
+    branch: int | None
+    stage: int | None
+    retrying: str | None  # The error of the model call that is being retried.
+    commands: list[CommandStatus]
+
+
+class LeaseStatus(msgspec.Struct, frozen=True, kw_only=True):
+    worker: str | None  # None while the final answer is made.
+    node: str
+    cpus: tuple[int, ...]
+    gpus: tuple[str, ...]
+
+
+class DetailedStatus(RunStatus, frozen=True, kw_only=True):
+    """What `status --json` prints."""
+
+    stored_bytes: int
+    storage: dict[str, int] | None
+    budgets: dict[str, BudgetStatus]
+    workers: list[WorkerStatus]
+    leases: list[LeaseStatus]
+
+
+class StageStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """One item of what `stages --json` prints."""
+
+    stage: int
+    seq: int
+    worker: str
+    branch: int
+    parent: int | None
+    score: float
+    tree: str
+    command: str | None
+    std_error: float | None
+    holdout: float | None
+    summary: str
+    within_noise: bool
+    best: bool
+    network: bool
 
 
 def condition(history: History, state: RunState) -> RunCondition:
-    """The log cannot know that its writer has died; the lock does. Brings `state` up to date."""
+    """Brings `state` up to date. A run that has not halted, and whose lock is free, has crashed."""
     live = history.folder is not None and history.folder.holder() is not None
     history.catch_up(state)
-    if state.halted or history.folder is None:  # An export stands still, even if its run went on.
+    if state.halted or history.folder is None:  # An export never runs, even if its run went on.
         return "ended" if state.status == "ended" else "paused"
     return "running" if live else "crashed"
 
 
-def stop_reason(state: RunState) -> str | None:
-    why = state.pause if state.status == "paused" else state.ending if state.status == "ended" else None
-    return why.reason if why else None
+def _stop_reason(state: RunState) -> ev.StopReason | ev.PauseReason | None:
+    if state.status == "paused" and state.pause:
+        return state.pause.reason
+    if state.status == "ended" and state.ending:
+        return state.ending.reason
+    return None
 
 
 def exit_code(state: RunState) -> int:
     if state.status == "ended":
         return 0 if state.stages else 1
     reason = state.pause.reason if state.pause else None
-    return 130 if reason == "interrupt" else 2 if reason in ("refused", "task_changed") else 3
+    if reason == "interrupt":
+        return 130
+    return 2 if reason in ("refused", "task_changed") else 3
 
 
-def status(history: History, state: RunState) -> dict[str, Any]:
-    """What `--json` prints for `run`, `resume` and `status`."""
-    now, best, floor, answer = condition(history, state), state.best, state.floor, state.answer
-    result = None
-    if answer and history.folder and history.folder.result.exists():  # A fork has none until it is resumed.
-        members = [
-            {
-                "name": one.name,
-                "stage": one.stage,
-                "evaluation_seq": one.evaluation_seq,
-                "weight": weight,
-            }
-            for one, weight in answer.members
-        ]
-        result = {"path": str((history.folder.result / state.task.artifact).absolute()), "members": members}
-    return {
-        "run": str(history.path.absolute()),
-        "task": state.task.name,
-        "state": now,
-        "stop_reason": stop_reason(state),
-        "events": state.seq,
-        "seconds": state.clock_ms / 1000,
-        "metric": state.task.metric,
-        "direction": state.task.direction,
-        "calls": state.resources.calls,
-        "tokens": state.resources.tokens,
-        "cost": state.resources.cost,
-        "stages": len(state.stages),
-        "baseline": floor.score if floor else None,
-        "best": best
-        and {
-            "stage": best.number,
-            "score": best.score,
-            "std_error": best.evidence.std_error,
-            "holdout": best.evidence.holdout,
-            "holdout_used": state.holdout_used,
-        },
-        "result": result,
-    }
+def run_status(history: History, state: RunState) -> RunStatus:
+    now = condition(history, state)  # First, as it updates `state`.
+    return RunStatus(
+        run=str(history.path.absolute()),
+        task=state.task.name,
+        state=now,
+        stop_reason=_stop_reason(state),
+        events=state.seq,
+        seconds=state.clock_ms / 1000,
+        metric=state.task.metric,
+        direction=state.task.direction,
+        calls=state.resources.calls,
+        tokens=state.resources.tokens,
+        cost=state.resources.cost,
+        stages=len(state.stages),
+        baseline=state.floor.score if state.floor else None,
+        best=_best(state),
+        result=_result(history, state),
+    )
 
 
-def workers(state: RunState) -> list[dict[str, Any]]:
-    """What each worker is doing. A command's `output` is added by `detailed`."""
+def _best(state: RunState) -> BestStatus | None:
+    best = state.best
+    if best is None:
+        return None
+    return BestStatus(
+        stage=best.number,
+        score=best.score,
+        std_error=best.evidence.std_error,
+        holdout=best.evidence.holdout,
+        holdout_used=state.holdout_used,
+    )
+
+
+def _result(history: History, state: RunState) -> ResultStatus | None:
+    # A fork has an answer but no result folder until it is resumed.
+    if not (state.answer and history.folder and history.folder.result.exists()):
+        return None
+    members = [
+        MemberStatus(
+            name=member.name, stage=member.stage, evaluation_seq=member.evaluation_seq, weight=weight
+        )
+        for member, weight in state.answer.members
+    ]
+    return ResultStatus(path=str((history.folder.result / state.task.artifact).absolute()), members=members)
+
+
+def workers(state: RunState, folder: RunFolder | None = None) -> list[WorkerStatus]:
+    """What each worker is doing. The commands' output is read from `folder`, and is empty without one."""
     return [
-        {
-            "worker": worker.name,
-            "phase": worker.phase,
-            "role": _role(state, worker) if worker.branch else None,
-            "branch": worker.branch or None,
-            "stage": worker.stage,
-            "retrying": worker.outage.failure.message if worker.outage else None,
-            "commands": [
-                {
-                    "seq": command.seq,
-                    "command": command.request.command,
-                    "queued": command.process is None,
-                    "seconds": (state.clock_ms - command.request.clock_ms) / 1000,
-                }
-                for command in state.commands_of(worker)
-            ],
-        }
+        WorkerStatus(
+            worker=worker.name,
+            phase=worker.phase,
+            role=_role(state, worker) if worker.branch else None,
+            branch=worker.branch or None,
+            stage=worker.stage,
+            retrying=worker.outage.failure.message if worker.outage else None,
+            commands=_commands(state, worker, folder),
+        )
         for worker in state.workers.values()
+    ]
+
+
+def _commands(state: RunState, worker: Worker, folder: RunFolder | None) -> list[CommandStatus]:
+    return [
+        CommandStatus(
+            seq=command.seq,
+            command=command.request.command,
+            queued=command.process is None,
+            seconds=(state.clock_ms - command.request.clock_ms) / 1000,
+            output=folder.latest_output(worker.name, command.seq) if folder else "",
+        )
+        for command in state.commands_of(worker)
     ]
 
 
@@ -125,61 +224,71 @@ def _role(state: RunState, worker: Worker) -> str:
     return worker.thread.role if researcher.converses else researcher.name
 
 
-def leases(state: RunState) -> list[dict[str, Any]]:
-    granted = (claim.lease for claim in state.lease_requests.values() if claim.lease)
-    return [{"worker": one.worker, "node": one.node, "cpus": one.cpus, "gpus": one.gpus} for one in granted]
+def leases(state: RunState) -> list[LeaseStatus]:
+    granted = (request.lease for request in state.lease_requests.values() if request.lease)
+    return [LeaseStatus(worker=one.worker, node=one.node, cpus=one.cpus, gpus=one.gpus) for one in granted]
 
 
-def budgets(state: RunState) -> dict[str, dict[str, float]]:
+def budgets(state: RunState) -> dict[str, BudgetStatus]:
     """What is used of each limit that is set."""
-    options, spent = state.options, state.resources
+    options = state.options
+    spent = state.resources
     limits = {
-        "seconds": (state.clock_ms / 1000, options.time_ms and options.time_ms / 1000),
+        "seconds": (state.clock_ms / 1000, options.time_ms / 1000 if options.time_ms else None),
         "cost": (spent.known_cost, options.max_cost),
         "calls": (spent.calls, options.max_calls),
         "tokens": (spent.tokens, options.max_total_tokens),
         "stages": (counted_stages(state), options.max_stages),
     }
-    return {name: {"used": used, "limit": limit} for name, (used, limit) in limits.items() if limit}
+    return {name: BudgetStatus(used=used, limit=limit) for name, (used, limit) in limits.items() if limit}
 
 
-def networked(history: History) -> set[int]:
+def networked_stages(history: History) -> set[int]:
     """The stages that may depend on the network, as a command before them could reach it."""
     return {stage for (stage,) in history.db.query("SELECT stage FROM stages WHERE network")}
 
 
-def stored_for(history: History, state: RunState) -> dict[str, int] | None:
-    """Bytes by who needs them. That takes a pass over all events and blobs, so a large run gets None."""
+def storage_by_holder(history: History, state: RunState) -> dict[str, int] | None:
+    """Stored bytes by what needs them. None for a large run, as this reads all events and blobs."""
     ((blobs,),) = history.db.query("SELECT coalesce(max(rowid), 0) FROM blobs")
-    if max(state.seq, blobs) <= 10_000:
+    if max(state.seq, blobs) <= _MAX_ROWS_TO_ITEMIZE:
         from eventflow.audit.storage import storage
 
-        with suppress(DamageError):  # Naming damage is for `verify`; the rest of the status still holds.
+        with suppress(DamageError):  # `verify` reports damage. The rest of the status still holds.
             return storage(history, state)
     return None
 
 
-def detailed(history: History, state: RunState) -> dict[str, Any]:
-    """What `status --json` prints."""
-    summary, at_work = status(history, state), workers(state)
-    for worker in at_work:
-        for command in worker["commands"]:
-            command["output"] = RunFolder(history.path).latest_output(worker["worker"], command["seq"])
-    summary |= {"stored_bytes": history.blobs.stored_bytes(), "storage": stored_for(history, state)}
-    return summary | {"budgets": budgets(state), "workers": at_work, "leases": leases(state)}
+def detailed_status(history: History, state: RunState) -> DetailedStatus:
+    summary = run_status(history, state)
+    return DetailedStatus(
+        **msgspec.structs.asdict(summary),
+        workers=workers(state, RunFolder(history.path)),
+        stored_bytes=history.blobs.stored_bytes(),
+        storage=storage_by_holder(history, state),
+        budgets=budgets(state),
+        leases=leases(state),
+    )
 
 
-def stage_records(history: History, state: RunState) -> list[dict[str, Any]]:
-    """What `stages --json` prints."""
-    online = networked(history)
+def stage_statuses(history: History, state: RunState) -> list[StageStatus]:
+    online = networked_stages(history)
     return [
-        {"stage": stage.number}
-        | {
-            name: getattr(stage, name)
-            for name in ("seq", "worker", "branch", "parent", "score", "tree", "command")
-        }
-        | {"std_error": stage.evidence.std_error, "holdout": stage.evidence.holdout}
-        | {"summary": stage.card.summary, "within_noise": stage.card.within_noise}
-        | {"best": stage.number == state.best_number, "network": stage.number in online}
+        StageStatus(
+            stage=stage.number,
+            seq=stage.seq,
+            worker=stage.worker,
+            branch=stage.branch,
+            parent=stage.parent,
+            score=stage.score,
+            tree=stage.tree,
+            command=stage.command,
+            std_error=stage.evidence.std_error,
+            holdout=stage.evidence.holdout,
+            summary=stage.card.summary,
+            within_noise=stage.card.within_noise,
+            best=stage.number == state.best_number,
+            network=stage.number in online,
+        )
         for stage in state.stages
     ]

@@ -1,4 +1,4 @@
-"""What a run stores and for whom, and dropping the rest."""
+"""What a run stores and what needs it, and `gc`, which drops the rest."""
 
 import shutil
 from collections.abc import Iterator
@@ -23,13 +23,13 @@ def storage(history: History, state: RunState) -> dict[str, int]:
 
 
 def collect(path: Path, *, dry_run: bool = False) -> dict[str, int]:
-    """Drop what nothing needs. The drop is logged first, so a crash leaves spare bytes and never a hole."""
+    """Drop what nothing needs. The drop is logged first, so no crash leaves a blob unaccounted for."""
     if dry_run:
         with History.open(path) as history:
             return _tally(history, droppable(history, history.state(), unnamed=True), 0)
     from eventflow.runtime.runs import take_over
 
-    with _room_to_work(path), take_over(path) as controller:
+    with _using_reserve(path), take_over(path) as controller:
         history = controller.history
         remove(spare_folder(controller.folder))
         dropped = droppable(history, controller.state, unnamed=True)
@@ -43,13 +43,13 @@ def collect(path: Path, *, dry_run: bool = False) -> dict[str, int]:
 
 
 @contextmanager
-def _room_to_work(path: Path) -> Iterator[None]:
-    """On a full disk, even the lock and the log of the drop need the room that the run has set aside."""
+def _using_reserve(path: Path) -> Iterator[None]:
+    """On a full disk, free the run's reserved space, so that `gc` can take the lock and log its drop."""
     from eventflow.runtime.space import gc_reserve, reserve_for_gc
 
     folder = RunFolder(path.parent if path.name == "events.db" else path)
-    cramped = folder.database.is_file() and shutil.disk_usage(path).free < 2 * RESERVE_BYTES
-    if not cramped or folder.holder():
+    nearly_full = folder.database.is_file() and shutil.disk_usage(path).free < 2 * RESERVE_BYTES
+    if not nearly_full or folder.holder():
         yield
         return
     folder.release_reserve()

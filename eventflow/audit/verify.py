@@ -31,20 +31,23 @@ def verify(history: History, head: str | None = None) -> Verification:
     noted = None if head is None else head.strip().lower()
     if noted is not None and not re.fullmatch("[0-9a-f]{16,64}", noted):
         raise EventflowError(f"{head!r} is no head hash. Give what `verify` printed, or its first 16 digits.")
-    (last, found_head), blobs, absent = history.log.head(), 0, 0
+    (last, found_head) = history.log.head()
+    blobs = 0
+    absent = 0
     problems = [*history.log.check_chain(), *history.blobs.check()]
     try:
         if noted and not history.db.query("SELECT 1 FROM events WHERE hash LIKE ?", (f"{noted}%",)):
             problems.append(f"no event has the hash {noted}: the log was truncated or rewritten")
         problems.extend(_check_events(history, last))
         found = inventory(history, last)
-        lacking = history.blobs.missing(found.messages | found.files.keys())
+        missing = history.blobs.missing(found.messages | found.files.keys())
         excused = (found.dropped | left_out(history, last)) - found.messages
-        blobs, absent = len(found.blobs) - len(lacking), len(excused.intersection(lacking))
+        blobs = len(found.blobs) - len(missing)
+        absent = len(excused.intersection(missing))
         problems += found.unreadable
         problems += [
             f"blob {blob} ({found.files.get(blob, 'a message')}) is missing, and no event dropped it"
-            for blob in sorted(set(lacking) - excused)
+            for blob in sorted(set(missing) - excused)
         ]
     except DamageError as error:
         problems.append(str(error))

@@ -10,26 +10,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.output import print_bytes, print_json, print_notice, print_result
 from eventflow.core.units import format_error, format_score, format_size, parse_duration_ms
+from eventflow.ui.escaping import printable
 
 if TYPE_CHECKING:
+    from eventflow.audit.check import CheckResult
+    from eventflow.audit.replay import Moment
+    from eventflow.audit.sql import Rows
+    from eventflow.audit.verify import Verification
     from eventflow.store.history import History
 
 _PATH = click.Path(path_type=Path)
 _PROBLEMS_SHOWN = 20
-
-
-def _open(run: Path | None) -> "History":
-    from eventflow.audit.status import find_run
-    from eventflow.store.history import History
-
-    return History.open(find_run(run))
-
-
-def _say(*lines: str, err: bool = False) -> None:
-    from eventflow.ui.text import printable
-
-    click.echo(printable("\n".join(lines)), err=err)
 
 
 @click.command()
@@ -49,8 +42,7 @@ def sql(words: tuple[str, ...], as_csv: bool, timeout: str, as_json: bool) -> No
     Example: eventflow sql "SELECT reason FROM gate_decisions WHERE NOT accepted"
     """
     from eventflow.audit import sql as querying
-    from eventflow.audit.status import find_run
-    from eventflow.ui.text import printable
+    from eventflow.audit.locate import find_run
 
     if len(words) > 2 or (as_csv and as_json):
         raise click.UsageError(
@@ -61,18 +53,24 @@ def sql(words: tuple[str, ...], as_csv: bool, timeout: str, as_json: bool) -> No
     path = find_run(Path(words[0]) if len(words) == 2 else None)
     columns, rows = querying.all_rows(path, words[-1], parse_duration_ms(timeout) / 1000)
     if as_json:
-        p.print_json([dict(zip(columns, row, strict=True)) for row in rows])
-    elif as_csv:
-        text = querying.as_csv(columns, rows)
-        click.echo(printable(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text.encode(), nl=False)
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif not as_csv:
+        print_result(_table_text(columns, rows))
+    elif sys.stdout.isatty():
+        print_result(querying.as_csv(columns, rows).replace("\r\n", "\n").removesuffix("\n"))
     else:
-        cells = [
-            ["" if cell is None else printable(str(cell)).replace("\n", "\\n") for cell in row]
-            for row in (columns, *rows)
-        ]
-        widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["-" * width for width in widths])
-        click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+        print_bytes(querying.as_csv(columns, rows).encode())
+
+
+def _table_text(columns: list[str], rows: "Rows") -> str:
+    # Cells are escaped here already, so that the widths count the escapes.
+    cells = [
+        ["" if cell is None else printable(str(cell)).replace("\n", "\\n") for cell in row]
+        for row in (columns, *rows)
+    ]
+    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 @click.command()
@@ -104,19 +102,21 @@ def replay(
     """
     from eventflow.audit import replay as replaying
 
-    if any((ref, worker, into)) if checking else (not ref or team or strict):
-        raise click.UsageError(
-            "Give either --to REF [--worker W] [--into DIR] or --check [--team FILE] [--strict]."
-        )
-    with _open(run) as history:
+    usage = "Give either --to REF [--worker W] [--into DIR] or --check [--team FILE] [--strict]."
+    if checking and (ref or worker or into):
+        raise click.UsageError(usage)
+    if not checking and (not ref or team or strict):
+        raise click.UsageError(usage)
+    with p.open_history(run) as history:
         if ref is None:
             sys.exit(0 if _check(history, team, strict=strict, as_json=as_json) else 1)
         at = replaying.moment(history, ref, worker)
         if into:
             replaying.checkout(history, at, into)
-        p.print_json(replaying.facts(history, at)) if as_json else _say(replaying.describe(history, at))
+        known = replaying.facts(history, at)
+        print_result(replaying.describe(at, known), known, as_json=as_json)
         if into:
-            _say(f"Wrote the workspace to {into}.", replaying.data_note(history, at.state), err=True)
+            print_notice(f"Wrote the workspace to {into}.\n{replaying.data_note(history, at.state)}")
 
 
 def _check(history: "History", team: str | None, *, strict: bool, as_json: bool) -> bool:
@@ -124,22 +124,23 @@ def _check(history: "History", team: str | None, *, strict: bool, as_json: bool)
 
     result = check(history, team)
     ok = result.ok and not (strict and result.drifted)
-    if as_json:
-        p.print_json({"ok": ok, **asdict(result)})
-        return ok
-    _say(
-        str(result.difference or f"{result.decisions} decisions in {result.events} events match."),
-        *result.notes,
-    )
+    print_result(_check_text(result), {"ok": ok, **asdict(result)}, as_json=as_json)
+    return ok
+
+
+def _check_text(result: "CheckResult") -> str:
+    if result.difference:
+        lines = [str(result.difference)]
+    else:
+        lines = [f"{result.decisions} decisions in {result.events} events match."]
+    lines += result.notes
     if result.drifted:
         counted = f"{len(result.drifted)} of {result.prompts} prompts"
-        _say(
-            f"Prompt drift: {counted} read otherwise today. Only --strict fails on it.",
-            *result.diffs.values(),
-        )
+        lines.append(f"{counted} differ from the recorded ones. Only --strict fails on that.")
+        lines += result.diffs.values()
     elif result.prompts:
-        _say(f"{result.prompts} prompts match.")
-    return ok
+        lines.append(f"{result.prompts} prompts match.")
+    return "\n".join(lines)
 
 
 @click.command()
@@ -149,29 +150,29 @@ def _check(history: "History", team: str | None, *, strict: bool, as_json: bool)
 def verify(run: Path | None, head: str | None, as_json: bool) -> None:
     """Check the hash chain, every blob and every state move.
 
-    Note the head hash somewhere else: only with it can a truncated or rewritten log be told.
+    Note the head hash somewhere else: only with it can a truncated or rewritten log be detected.
 
     \b
     Example: eventflow verify runs/last-night
     """
     from eventflow.audit import verify as verifying
 
-    with _open(run) as history:
+    with p.open_history(run) as history:
         found = verifying.verify(history, head)
-    if as_json:
-        p.print_json({"ok": found.ok, **asdict(found)})
-    elif found.ok:
-        absent = f" Files dropped or left out, as recorded: {found.absent}." if found.absent else ""
-        grown = head and not found.head.startswith(head.strip().lower())
-        _say(
-            f"Verified {found.events} events and {found.blobs} blobs.{absent}",
-            *["The log holds the head that you gave, and has grown since."] * bool(grown),
-            f"Head: {found.head}",
-        )
-    else:
-        count = len(found.problems)
-        _say(*found.problems[:_PROBLEMS_SHOWN], f"The run does not verify. Problems found: {count}.")
+    print_result(_verification_text(found, head), {"ok": found.ok, **asdict(found)}, as_json=as_json)
     sys.exit(0 if found.ok else 1)
+
+
+def _verification_text(found: "Verification", head: str | None) -> str:
+    if not found.ok:
+        total = f"The run does not verify. Problems found: {len(found.problems)}."
+        return "\n".join([*found.problems[:_PROBLEMS_SHOWN], total])
+    text = f"Verified {found.events} events and {found.blobs} blobs."
+    if found.absent:
+        text += f" Files dropped or left out, as recorded: {found.absent}."
+    if head and not found.head.startswith(head.strip().lower()):
+        text += "\nThe log holds the head that you gave, and has grown since."
+    return f"{text}\nHead: {found.head}"
 
 
 @click.command()
@@ -186,14 +187,15 @@ def gc(run: Path | None, dry_run: bool, as_json: bool) -> None:
     \b
     Example: eventflow gc --dry-run
     """
-    from eventflow.audit.status import find_run
+    from eventflow.audit.locate import find_run
     from eventflow.audit.storage import collect
 
     tally = collect(find_run(run, to_change=not dry_run), dry_run=dry_run)
-    p.print_json({"dry_run": dry_run, **tally}) if as_json else _say(
+    text = (
         f"{'Would drop' if dry_run else 'Dropped'} {tally['blobs']} of the stored files, with "
         f"{format_size(tally['content_bytes'])}. The run now stores {format_size(tally['stored_bytes'])}."
     )
+    print_result(text, {"dry_run": dry_run, **tally}, as_json=as_json)
 
 
 @click.command()
@@ -211,28 +213,40 @@ def diff(run: Path | None, old: str, new: str, worker: str | None, as_patch: boo
     \b
     Example: eventflow diff --from start --to best --patch | git -C my-repository apply
     """
-    from eventflow.audit.diff import diff_trees, patch
+    from eventflow.audit.diff import diff_trees
     from eventflow.audit.replay import facts, moment
 
-    with _open(run) as history:
-        before, after = moment(history, old, worker), moment(history, new, worker)
+    with p.open_history(run) as history:
+        before = moment(history, old, worker)
+        after = moment(history, new, worker)
         if as_patch:
-            text, left_out = patch(history, after.state, before.tree, after.tree)
-            _say(text.decode(errors="replace")) if sys.stdout.isatty() else click.echo(text, nl=False)
-            if left_out:
-                named = ", ".join(left_out[:10]) + ", and more" * (len(left_out) > 10)
-                _say(f"Left out, as outputs, too large or not stored: {named}.", err=True)
-            if not text:
-                _say("The patch is empty: the code is the same.", err=True)
+            _print_patch(history, before, after)
             return
         code = diff_trees(history, before.tree, after.tree)
         if as_json:
-            p.print_json({"from": facts(history, before), "to": facts(history, after), "diff": code})
+            print_json({"from": facts(history, before), "to": facts(history, after), "diff": code})
             return
         for side, at in (("From", before), ("To", after)):
             title = f"{side} {at.ref} (event {at.state.seq}, {at.worker.name})"
-            _say(title, f"  evidence:  {at.evidence}", f"  resources: {at.resources}")
-        _say("", code.rstrip("\n") or "The files are the same.")
+            print_result(f"{title}\n  evidence:  {at.evidence}\n  resources: {at.resources}")
+        print_result("\n" + (code.rstrip("\n") or "The files are the same."))
+
+
+def _print_patch(history: "History", before: "Moment", after: "Moment") -> None:
+    from eventflow.audit.patch import patch
+
+    content, left_out = patch(history, after.state, before.tree, after.tree)
+    if sys.stdout.isatty():
+        print_result(content.decode(errors="replace"))
+    else:
+        print_bytes(content)
+    if left_out:
+        named = ", ".join(left_out[:10])
+        if len(left_out) > 10:
+            named += ", and more"
+        print_notice(f"Left out, as outputs, too large or not stored: {named}.")
+    if not content:
+        print_notice("The patch is empty: the code is the same.")
 
 
 @click.command()
@@ -252,7 +266,7 @@ def reproduce(run: Path | None, ref: str, source: str | None, as_json: bool, **v
     from eventflow.audit import reproduce as reproducing
     from eventflow.audit.replay import moment
 
-    with _open(run) as history:
+    with p.open_history(run) as history:
         found = reproducing.reproduce(p.plugins(), history, moment(history, ref), p.chosen(values), source)
     noise = format_error(found.noise)
     verdict = {
@@ -261,14 +275,18 @@ def reproduce(run: Path | None, ref: str, source: str | None, as_json: bool, **v
         "different": f"Different: {found.problem or f'the score moved beyond noise ({noise}).'}",
     }[found.verdict]
     now = "none" if found.score is None else format_score(found.score)
-    changes = f"Differences in the environment: {len(found.environment)}; --json lists them."
-    p.print_json(asdict(found)) if as_json else _say(
+    lines = [
         f"$ {found.command}",
         verdict,
         f"Score: recorded {format_score(found.recorded_score)}, now {now}.",
-        "\n  ".join(["Likely causes:", *found.causes[:_PROBLEMS_SHOWN]]) if found.causes else changes,
-    )
-    sys.exit(int(found.verdict == "different"))
+    ]
+    if found.causes:
+        lines.append("Likely causes:")
+        lines += [f"  {cause}" for cause in found.causes[:_PROBLEMS_SHOWN]]
+    else:
+        lines.append(f"Differences in the environment: {len(found.environment)}; --json lists them.")
+    print_result("\n".join(lines), asdict(found), as_json=as_json)
+    sys.exit(1 if found.verdict == "different" else 0)
 
 
 @click.command()
@@ -286,13 +304,12 @@ def fork(run: Path | None, ref: str, out: Path, as_json: bool) -> None:
     """
     from eventflow.audit import copies
 
-    with _open(run) as parent:
+    with p.open_history(run) as parent:
         state = copies.fork(parent, ref, out)
-    if options := copies.granted(state):
-        _say(f"A resume keeps the recorded options, among them: {' '.join(options)}", err=True)
-    p.print_json({"run": str(out.absolute()), "seq": state.seq}) if as_json else _say(
-        f"Forked {parent.path} at event {state.seq}.", f"Next: eventflow resume {shlex.quote(str(out))}"
-    )
+    if options := copies.outside_access(state):
+        print_notice(f"A resume keeps the recorded options, among them: {' '.join(options)}")
+    text = f"Forked {parent.path} at event {state.seq}.\nNext: eventflow resume {shlex.quote(str(out))}"
+    print_result(text, {"run": str(out.absolute()), "seq": state.seq}, as_json=as_json)
 
 
 @click.command()
@@ -308,11 +325,14 @@ def export(run: Path | None, out: Path, full: bool, as_json: bool) -> None:
     """
     from eventflow.audit import copies
 
-    with _open(run) as history:
-        left_out, size = copies.export(history, out, full=full), out.stat().st_size
-    note = f" Files over {format_size(copies.LARGE_BYTES)} that it leaves out: {left_out}." * bool(left_out)
-    facts = {"path": str(out.absolute()), "size_bytes": size, "left_out": left_out}
-    p.print_json(facts) if as_json else _say(f"Wrote {out} ({format_size(size)}).{note}")
+    with p.open_history(run) as history:
+        left_out = copies.export(history, out, full=full)
+        size = out.stat().st_size
+    text = f"Wrote {out} ({format_size(size)})."
+    if left_out:
+        text += f" Files over {format_size(copies.LARGE_BYTES)} that it leaves out: {left_out}."
+    data = {"path": str(out.absolute()), "size_bytes": size, "left_out": left_out}
+    print_result(text, data, as_json=as_json)
 
 
 COMMANDS: list[click.Command] = [diff, sql, replay, reproduce, verify, fork, gc, export]

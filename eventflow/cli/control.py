@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from eventflow.cli import parameters as p
-from eventflow.cli.running import drive, leave_report, print_outcome
+from eventflow.cli.output import print_notice, print_result
+from eventflow.cli.running import drive, print_outcome, write_final_report
 
 
 @click.command()
@@ -19,7 +20,7 @@ def stop(run: Path | None, pause: bool, source: str | None, as_json: bool) -> No
     \b
     Example: eventflow stop --pause
     """
-    from eventflow.audit.status import find_run
+    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
     path = find_run(run, to_change=True)
@@ -42,17 +43,17 @@ def stop(run: Path | None, pause: bool, source: str | None, as_json: bool) -> No
 @p.run_argument
 @click.option("-m", "--message", "text", metavar="TEXT", required=True, help="The guidance.")
 def steer(run: Path | None, text: str) -> None:
-    """Give guidance that outlives folds and rewinds.
+    """Give guidance that outlives compaction and rewinds.
 
     \b
     Example: eventflow steer -m "Try a log transform of the target."
     """
-    from eventflow.audit.status import find_run
+    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
     path = find_run(run, to_change=True)
     runs.steer(path, text)
-    click.echo(f"Logged in {path}. Every prompt from now on holds it.")
+    print_result(f"Logged in {path}. Every prompt from now on holds it.")
 
 
 @click.command()
@@ -66,13 +67,13 @@ def rewind(run: Path | None, ref: str, worker: str | None, source: str | None) -
     \b
     Example: eventflow rewind --to stage:1
     """
-    from eventflow.audit.status import find_run
+    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
     path = find_run(run, to_change=True)
     request = runs.rewind(p.plugins(), path, ref, worker, source)
-    leave_report(path, lambda notice: click.echo(notice, err=True))
-    click.echo(f"{request.worker} of {path} goes on from {ref}, which is event {request.anchor.seq}.")
+    write_final_report(path, print_notice)
+    print_result(f"{request.worker} of {path} goes on from {ref}, which is event {request.anchor.seq}.")
 
 
 @click.group()
@@ -105,7 +106,9 @@ def new(folder: Path, name: str) -> None:
 
     with disk_errors(folder):
         file = copy_team(name, folder)
-    click.echo(f"Wrote {file}, a copy of the {name} team (see --from). Edit it, and run with --team {folder}")
+    print_result(
+        f"Wrote {file}, a copy of the {name} team (see --from). Edit it, and run with --team {folder}"
+    )
 
 
 COMMANDS: list[click.Command] = [stop, steer, rewind, team]

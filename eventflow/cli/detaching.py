@@ -11,8 +11,8 @@ from pathlib import Path
 OUTPUT_NAME = "output.txt"
 
 
-def detached(run: Path) -> Callable[[], None] | None:
-    """Fork. The child gets a function that lets go of the terminal; the parent gets None once that is called.
+def fork_detached(run: Path) -> Callable[[], None] | None:
+    """Fork. The child gets a function that releases the terminal; the parent then gets None.
 
     Until then the child's messages reach the terminal, and if it exits, the parent exits in the same way.
     """
@@ -28,7 +28,7 @@ def detached(run: Path) -> Callable[[], None] | None:
     os.setsid()
 
     @cache
-    def let_go() -> None:
+    def release_terminal() -> None:
         sys.stderr.flush()
         with (run / OUTPUT_NAME).open("ab") as output, open(os.devnull, "rb") as nothing:
             for source, target in ((nothing, 0), (output, 1), (output, 2)):
@@ -36,4 +36,4 @@ def detached(run: Path) -> Callable[[], None] | None:
         with open(write_end, "wb", buffering=0) as parent, suppress(BrokenPipeError):
             parent.write(b".")
 
-    return let_go
+    return release_terminal

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.output import print_json, print_result
 
 
 @click.command()
@@ -14,7 +15,7 @@ from eventflow.cli import parameters as p
 @p.compute_options
 @p.json_option
 def doctor(as_json: bool, **values: Any) -> None:
-    """Check the sandbox, hardware, file system and model, and say how to mend each.
+    """Check the sandbox, hardware, file system and model, and say how to fix each.
 
     With --model, it makes one small call to see that tools work. Exits with 1 if a check fails.
 
@@ -23,16 +24,16 @@ def doctor(as_json: bool, **values: Any) -> None:
     """
     from eventflow.core.options import Options
     from eventflow.runtime.doctor import examine
-    from eventflow.ui.text import printable
 
     findings = []
     for finding in examine(Options(**p.chosen(values))):
         findings.append(finding)
         if not as_json:
-            click.echo(f"{finding.status:8} {finding.name:12} {printable(finding.message)}")
+            print_result(f"{finding.status:8} {finding.name:12} {finding.message}")
     if as_json:
-        p.print_json([finding._asdict() for finding in findings])
-    sys.exit(any(finding.status == "failed" for finding in findings))
+        print_json([finding._asdict() for finding in findings])
+    failed = any(finding.status == "failed" for finding in findings)
+    sys.exit(1 if failed else 0)
 
 
 COMMANDS: list[click.Command] = [doctor]

@@ -7,6 +7,7 @@ import click
 
 from eventflow import __version__
 from eventflow.cli import auditing, control, doctor, running, suite, tables, task, watching
+from eventflow.cli.output import print_notice
 from eventflow.cli.signals import unwinding_on_signals
 from eventflow.core.errors import EventflowError
 
@@ -18,9 +19,7 @@ class _Commands(click.Group):
                 super().invoke(ctx)
             sys.stdout.flush()  # A closed pipe must show here, and not as Python exits.
         except EventflowError as error:
-            from eventflow.ui.text import printable
-
-            click.echo(f"Error: {printable(str(error))}", err=True)
+            print_notice(f"Error: {error}")
             sys.exit(error.exit_code)
         except KeyboardInterrupt:
             sys.exit(130)

@@ -13,6 +13,7 @@ from eventflow.core.units import MAX_WORKERS, parse_duration_ms, parse_size_byte
 
 if TYPE_CHECKING:
     from eventflow.runtime.seams import Plugins
+    from eventflow.store.history import History
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,13 +23,10 @@ task_option = click.option("--task", "source", metavar="PATH", help="Where the t
 worker_option = click.option("--worker", metavar="W", help="A worker, such as w0.")
 
 
-def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2))
-
-
 class _Parsed(click.ParamType):  # type: ignore[type-arg]
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -72,10 +70,12 @@ def _json_pair(text: str) -> tuple[str, Any]:
     except ValueError:
         if value[0] in '{["':
             raise
-        return key, {"True": True, "False": False}.get(value, value)  # A shell takes the quotes off a word.
+        # A bare word is a string, since the shell has removed its quotes.
+        return key, {"True": True, "False": False}.get(value, value)
 
 
-_DURATION, _SIZE = _Parsed("DURATION", parse_duration_ms), _Parsed("SIZE", parse_size_bytes)
+_DURATION = _Parsed("DURATION", parse_duration_ms)
+_SIZE = _Parsed("SIZE", parse_size_bytes)
 _COUNT = click.IntRange(1, 10**15)
 
 
@@ -84,7 +84,8 @@ def option(flag: str, field: str | None = None, *, help: str, **settings: Any) -
     if isinstance(settings.get("type"), click.IntRange):
         settings.setdefault("metavar", "N")
     envvar = "EVENTFLOW_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, *filter(None, [field]), envvar=envvar, help=help, default=None, **settings)
+    names = [flag, field] if field else [flag]
+    return click.option(*names, envvar=envvar, help=help, default=None, **settings)
 
 
 def _group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -174,7 +175,10 @@ def chosen(values: dict[str, Any]) -> dict[str, Any]:
         given["baseline"] = not given.pop("no_baseline")
     if table := {name: given.pop(name) for name in TableOptions.__struct_fields__ if name in given}:
         given["table"] = TableOptions(**table)
-    return given | {name: dict(given[name]) for name in ("role_models", "model_options") if name in given}
+    for name in ("role_models", "model_options"):
+        if name in given:
+            given[name] = dict(given[name])
+    return given
 
 
 def plugins() -> "Plugins":
@@ -182,3 +186,11 @@ def plugins() -> "Plugins":
     from eventflow.plugins import PLUGINS
 
     return PLUGINS
+
+
+def open_history(run: Path | None) -> "History":
+    """The run that RUN names, or else the newest, for reading."""
+    from eventflow.audit.locate import find_run
+    from eventflow.store.history import History
+
+    return History.open(find_run(run))

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.output import print_json, print_result
 
 if TYPE_CHECKING:
+    from eventflow.core.events import Event
     from eventflow.core.state import RunState
     from eventflow.runtime.controller import Listener
     from eventflow.runtime.runs import Notify
@@ -100,10 +102,11 @@ def resume(
     \b
     Example: eventflow resume --time 2h
     """
-    from eventflow.audit.status import find_run
+    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
-    path, changes = find_run(run, to_change=True), p.chosen(values)
+    path = find_run(run, to_change=True)
+    changes = p.chosen(values)
     drive(
         path,
         lambda listener, notify: runs.resume(
@@ -119,57 +122,60 @@ def drive(
 ) -> NoReturn:
     """Show a run's progress, and then its outcome. Exits with the run's status."""
     from eventflow.audit.status import exit_code
-    from eventflow.cli.detaching import detached
+    from eventflow.cli.detaching import fork_detached
     from eventflow.ui.progress import Progress
 
-    if detach and not (let_go := detached(path)):
-        print_outcome(path, as_json)
-        sys.exit(0)
+    release_terminal = None
+    if detach:
+        release_terminal = fork_detached(path)
+        if release_terminal is None:  # This is the parent, and the run has started.
+            print_outcome(path, as_json)
+            sys.exit(0)
     with Progress(path, plain=detach) as progress:
 
-        def listener(state: "RunState", event: Any) -> None:
-            nonlocal let_go
+        def listener(state: "RunState", event: "Event") -> None:
+            nonlocal release_terminal
             progress.event(state, event)
-            if (
-                detach
-                and let_go
-                and event.type not in ("run_started", "run_resumed")
-                and state.status == "researching"
-            ):
+            under_way = event.type not in ("run_started", "run_resumed") and state.status == "researching"
+            if release_terminal and under_way:
                 progress.flush()
-                let_go()
-                let_go = None
+                release_terminal()
+                release_terminal = None
 
         state = work(listener, progress.notice)
-        leave_report(path, progress.notice)
+        write_final_report(path, progress.notice)
     print_outcome(path, as_json)
     sys.exit(exit_code(state))
 
 
-def leave_report(path: Path, notify: "Notify") -> None:
+def write_final_report(path: Path, notify: "Notify") -> None:
     """Put the report of an ended run into its result/, which each controller writes anew."""
     try:
         from eventflow.store.history import History
-        from eventflow.ui.text import report_path
+        from eventflow.ui.outcome import report_path
 
         with History.open(path) as history:
-            if (state := history.state()).status == "ended" and state.answer:
+            state = history.state()
+            if state.status == "ended" and state.answer:
                 from eventflow.ui.pages import write_report
 
                 write_report(history, report_path(history.path, state))
-    except Exception as error:  # The result stands, whatever becomes of its report.
+    except Exception as error:  # A failed report must not fail the run.
         notify(f"The report was not written: {error}")
 
 
 def print_outcome(path: Path, as_json: bool) -> None:
-    from eventflow.audit.status import status
+    from eventflow.audit.status import run_status
     from eventflow.store.history import History
-    from eventflow.ui.text import outcome
+    from eventflow.ui.outcome import outcome
 
     # A run outlives the terminal that started it, and its exit status must not depend on that terminal.
     with History.open(path) as history, suppress(OSError):
         state = history.state()
-        p.print_json(status(history, state)) if as_json else click.echo(outcome(history, state))
+        if as_json:
+            print_json(run_status(history, state))
+        else:
+            print_result(outcome(history, state))
 
 
 COMMANDS: list[click.Command] = [run, resume]

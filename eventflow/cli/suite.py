@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.output import print_notice, print_result
 from eventflow.core.units import format_duration, format_score
 
 # These say where the runs go. All other options shape the results, and must stay as they were.
-_PLACES = (
+_PLACEMENT_OPTIONS = (
     "base_url",
     "price",
     "memory_bytes",
@@ -84,72 +85,93 @@ def suite(
     from eventflow.runtime import setup
 
     options = setup.with_absolute_paths(Options(**p.chosen(values | {"guidance": None})))
-    model_clients(options, load_team(options.team), "")  # What every run would refuse is a wrong call.
-    out, each = out.absolute(), (cpus_per_run, gpus_per_run)
-    entries = suites.plan(sources, range(seed or 0, (seed or 0) + (seeds or 1)), out)
+    model_clients(options, load_team(options.team), "")  # Fail now if every run would fail.
+    out = out.absolute()
+    per_run = (cpus_per_run, gpus_per_run)
+    first_seed = seed or 0
+    entries = suites.plan(sources, range(first_seed, first_seed + (seeds or 1)), out)
     if values["ray"]:
-        shares = suites.cluster_shares(values["ray"], cpus, gpus, each, len(entries), values["workers"] or 1)
+        shares = suites.cluster_shares(
+            values["ray"], cpus, gpus, per_run, len(entries), values["workers"] or 1
+        )
     else:
-        shares = suites.local_shares(cpus, gpus, each, len(entries))
+        shares = suites.local_shares(cpus, gpus, per_run, len(entries))
     rows = {entry: results.pending_row(entry) for entry in entries}
 
     def notify(entry: suites.Entry, text: str) -> None:
-        over = sum(row.state != "pending" for row in rows.values())
-        _say(f"[{over}/{len(rows)}] {entry.task}, seed {entry.seed}: {text}", err=True)
+        done = sum(row.state != "pending" for row in rows.values())
+        _progress(f"[{done}/{len(rows)}] {entry.task}, seed {entry.seed}: {text}")
 
     def settled(entry: suites.Entry) -> None:
         first = next(one for one in entries if one.task == entry.task)
-        row = rows[entry] = results.read_row(entry, first, leaderboards)
+        row = results.read_row(entry, first, leaderboards)
+        rows[entry] = row
         results.write_results(out, rows)
-        score = row.score is not None and f"{row.metric} {format_score(row.score)} on {row.scored_on}"
-        medal = row.medal in results.MEDALS and row.medal
-        notify(entry, ", ".join(part for part in (row.state, score, medal, row.problem) if part))
+        parts: list[str] = [row.state]
+        if row.score is not None:
+            parts.append(f"{row.metric} {format_score(row.score)} on {row.scored_on}")
+        if row.medal and row.medal in results.MEDALS:
+            parts.append(row.medal)
+        if row.problem:
+            parts.append(row.problem)
+        notify(entry, ", ".join(parts))
 
-    flags, first_flags, settings = _for_the_runs(values)
+    flags, first_flags, settings = _run_flags(values)
     runner = suites.Suite(shares, flags, first_flags, notify, settled)
     with suites.claim(out, settings):
-        _say(f"{len(entries)} runs, {len(shares)} at a time, with {' '.join(shares[0].flags)}", err=True)
+        _progress(f"{len(entries)} runs, {len(shares)} at a time, with {' '.join(shares[0].flags)}")
         runner.run(entries)
         results.write_results(out, rows)
     summary = results.summarize(rows)
-    p.print_json(summary) if as_json else _say(_in_words(summary, out))
+    with suppress(OSError):  # The exit status must not depend on the terminal.
+        print_result(_summary_text(summary, out), summary, as_json=as_json)
     if runner.signalled or summary["runs"].keys() - {"ended", "failed"}:
-        _say("The same command goes on with the runs that have not ended.", err=True)
+        _progress("The same command goes on with the runs that have not ended.")
         sys.exit(130 if runner.signalled == signal.SIGINT else 3)
-    sys.exit(int("failed" in summary["runs"]))
+    sys.exit(1 if "failed" in summary["runs"] else 0)
 
 
-def _for_the_runs(values: dict[str, Any]) -> tuple[list[str], list[str], dict[str, Any]]:
+def _run_flags(values: dict[str, Any]) -> tuple[list[str], list[str], dict[str, Any]]:
     """The flags for every run and resume, those for a new run alone, and the settings that must stay."""
     from eventflow.compute.secrets import without_secrets
     from eventflow.core.values import TableOptions
 
-    ctx, flags, first_flags, settings = click.get_current_context(), list[str](), list[str](), {}
+    ctx = click.get_current_context()
+    flags: list[str] = []
+    first_flags: list[str] = []
+    settings = {}
     for option in ctx.command.params:
-        name, flag = option.name or "", option.opts[-1]
+        name = option.name or ""
+        flag = option.opts[-1]
         if (value := values.get(name)) is None or value == ():
             continue
-        if name not in _PLACES:
+        if name not in _PLACEMENT_OPTIONS:
             settings[flag] = without_secrets(dict(value) if name == "model_options" else value, named=True)
         # A value that came from the environment reaches the runs in the same way.
         if ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
             typed = ctx.meta["typed"][name]
-            words = [f"{flag}={text}" for text in (typed if option.multiple else [typed])]
-            only_first = name in ("guidance", *TableOptions.__struct_fields__)
-            (first_flags if only_first else flags).extend([flag] if typed is True else words)
-    # A run that began on a cluster would otherwise go back to it.
-    return flags + ["--ray="] * (not values["ray"]), first_flags, settings
+            if typed is True:
+                words = [flag]
+            elif option.multiple:
+                words = [f"{flag}={text}" for text in typed]
+            else:
+                words = [f"{flag}={typed}"]
+            if name in ("guidance", *TableOptions.__struct_fields__):
+                first_flags += words
+            else:
+                flags += words
+    if not values["ray"]:
+        flags.append("--ray=")  # A run that began on a cluster would otherwise go back to it.
+    return flags, first_flags, settings
 
 
-def _say(text: str, *, err: bool = False) -> None:
-    from eventflow.ui.text import printable
-
+def _progress(text: str) -> None:
     with suppress(OSError):  # The terminal may have gone; the suite goes on.
-        click.echo(printable(text), err=err)
+        print_notice(text)
 
 
-def _in_words(summary: dict[str, Any], out: Path) -> str:
-    from eventflow.ui.text import count, format_cost
+def _summary_text(summary: dict[str, Any], out: Path) -> str:
+    from eventflow.ui.phrases import count, format_cost
 
     def spread(figure: dict[str, Any], form: str) -> str:
         if figure["mean"] is None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.output import print_notice, print_result
 from eventflow.core.units import format_score
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -25,14 +26,11 @@ def predict(run: Path | None, rows: Path, out: Path, source: str | None) -> None
     \b
     Example: eventflow predict --data next-month.csv --out forecast.csv
     """
-    from eventflow.audit.status import find_run
+    from eventflow.audit.locate import find_run
     from eventflow.tables import predicting
-    from eventflow.ui.text import printable
 
-    predicting.predict(
-        p.plugins(), find_run(run), rows, out, source, lambda text: click.echo(printable(text), err=True)
-    )
-    click.echo(f"Wrote {out}")
+    predicting.predict(p.plugins(), find_run(run), rows, out, source, print_notice)
+    print_result(f"Wrote {out}")
 
 
 @click.command()
@@ -51,25 +49,21 @@ def grade(
     \b
     Example: eventflow grade --jsonl runs.jsonl
     """
-    from eventflow.audit.status import find_run
+    from eventflow.audit.locate import find_run
     from eventflow.benchmarks.grading_runs import grade_run, list_for_mlebench
-    from eventflow.ui.text import printable
 
     graded = grade_run(find_run(run), leaderboards, source)
     if jsonl:
         list_for_mlebench(graded, jsonl)
-    if as_json:
-        return p.print_json(vars(graded))
     if graded.score is None:
         line = f"its metric is not built in. Score {graded.submission} with `mlebench grade`; see --jsonl."
     else:
         line = f"{graded.metric} {format_score(graded.score)} on the true test answers."
     if graded.medal:
         limits = ", ".join(f"{name} {format_score(score)}" for name, score in graded.thresholds.items())
-        line += (
-            f"\nMedal: {graded.medal}, {'' if graded.above_median else 'not '}above the median ({limits})."
-        )
-    return click.echo(printable(f"{graded.competition}: {line}"))
+        median = "above the median" if graded.above_median else "not above the median"
+        line += f"\nMedal: {graded.medal}, {median} ({limits})."
+    print_result(f"{graded.competition}: {line}", vars(graded), as_json=as_json)
 
 
 COMMANDS: list[click.Command] = [predict, grade]

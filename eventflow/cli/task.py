@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.output import print_json, print_result
 from eventflow.core.errors import EventflowError
 
 
@@ -29,16 +30,14 @@ def list_tasks(as_json: bool) -> None:
     \b
     Example: eventflow task list
     """
-    import msgspec
-
     from eventflow.tasks.sources import builtin_tasks
 
     builtins = builtin_tasks(p.plugins().task_kinds)
-    if as_json:
-        return p.print_json(msgspec.to_builtins(builtins))
+    lines = []
     for builtin in builtins:
-        click.echo(f"{builtin.name:16}{builtin.summary}{' (needs --model)' if builtin.needs_model else ''}")
-    return None
+        note = " (needs --model)" if builtin.needs_model else ""
+        lines.append(f"{builtin.name:16}{builtin.summary}{note}")
+    print_result("\n".join(lines), builtins, as_json=as_json)
 
 
 @task.command()
@@ -61,16 +60,14 @@ def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) ->
     if source and paper:
         raise EventflowError("--from and --paper make different kinds of task. Give one of them.")
     competition = competition_folder(source) if source else None
-    typed = (
-        click.get_current_context().get_parameter_source("model") is click.core.ParameterSource.COMMANDLINE
-    )
-    if typed and not competition:
+    model_source = click.get_current_context().get_parameter_source("model")
+    if model_source is click.core.ParameterSource.COMMANDLINE and not competition:
         raise EventflowError("--model drafts only a competition's package. Give --from COMPETITION.")
     name = shlex.quote(os.path.join(".", folder))
     if competition and values["model"] not in (None, "baseline"):
         _draft(folder, name, competition, values)
     steps = new_package(folder, source, paper, competition)
-    click.echo(f"Wrote {folder}. {steps}\nThen: eventflow task check {name}")
+    print_result(f"Wrote {folder}. {steps}\nThen: eventflow task check {name}")
 
 
 def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -> NoReturn:
@@ -79,13 +76,12 @@ def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -
     from eventflow.core.options import Options
     from eventflow.runtime.runs import new_run_folder
     from eventflow.ui.progress import Progress
-    from eventflow.ui.text import printable
 
     options = Options(**p.chosen(values))
     with new_run_folder("draft") as out, Progress(out, plain=False) as progress:
         state = draft(p.plugins(), folder, competition, out, options, progress.event, progress.notice)
     if state.best and state.best.score == 1:
-        click.echo(
+        print_result(
             f"Wrote {folder}. A model wrote its code, which will run without a sandbox: read split.py, "
             "evaluate.py and task.toml first. The checks cannot tell whether the metric is right.\n"
             f"Then: python {name}/split.py && eventflow task check {name}"
@@ -93,9 +89,9 @@ def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -
         sys.exit(0)
     faults = state.best.evidence.message if state.best else "No draft was scored."
     why = f" {state.pause.detail}" if state.pause else ""
-    click.echo(
-        printable(f"The draft in {folder} is unfinished.{why}\n{faults}\n")
-        + f"Complete it as its README.md says, or `eventflow resume {out}` and copy from {out}/result/draft."
+    print_result(
+        f"The draft in {folder} is unfinished.{why}\n{faults}\n"
+        f"Complete it as its README.md says, or `eventflow resume {out}` and copy from {out}/result/draft."
     )
     sys.exit(exit_code(state) or 1)
 
@@ -130,7 +126,6 @@ def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool
     from eventflow.core.values import TableOptions
     from eventflow.tasks.checks import full_checks, trial_sandbox
     from eventflow.tasks.sources import open_task
-    from eventflow.ui.text import printable
 
     if not (interpreter := shutil.which(os.path.expanduser(python or sys.executable))):
         raise EventflowError(f"--python {python} is not a program. Give a path such as .venv/bin/python.")
@@ -141,13 +136,13 @@ def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool
         async for result in full_checks(opened, trial_sandbox(opened, interpreter, mount)):
             checks.append(msgspec.structs.asdict(result))
             if not as_json:
-                text = printable(result.message.strip()).replace("\n", "\n" + " " * 11)
-                click.echo(f"{result.status:9}{result.name:19}{text}")
+                text = result.message.strip().replace("\n", "\n" + " " * 11)
+                print_result(f"{result.status:9}{result.name:19}{text}")
         return checks
 
     with tempfile.TemporaryDirectory(prefix="eventflow-") as scratch:
         checks = asyncio.run(collect(Path(scratch, "task")))
     ok = all(result["status"] != "failed" for result in checks)
     if as_json:
-        p.print_json({"ok": ok, "checks": checks})
+        print_json({"ok": ok, "checks": checks})
     sys.exit(0 if ok else 1)

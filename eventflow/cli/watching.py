@@ -1,24 +1,13 @@
 """Commands that show a run."""
 
-import json
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from eventflow.cli import parameters as p
-
-if TYPE_CHECKING:
-    from eventflow.store.history import History
-
-
-def _open(run: Path | None) -> "History":
-    from eventflow.audit.status import find_run
-    from eventflow.store.history import History
-
-    return History.open(find_run(run))
+from eventflow.cli.output import print_json, print_notice, print_result
 
 
 @click.command()
@@ -36,15 +25,15 @@ def status(run: Path | None, watch: bool, exit_status: bool, as_json: bool) -> N
     \b
     Example: eventflow status --watch
     """
-    from eventflow.audit.status import condition, detailed, exit_code
+    from eventflow.audit.status import condition, detailed_status, exit_code
 
-    with _open(run) as history:
+    with p.open_history(run) as history:
         state = history.state()
         if as_json:
             while watch and condition(history, state) == "running":
-                click.echo(json.dumps(detailed(history, state)))
+                print_json(detailed_status(history, state), one_line=True)
                 time.sleep(1)
-            click.echo(json.dumps(detailed(history, state), indent=None if watch else 2))
+            print_json(detailed_status(history, state), one_line=watch)
         else:
             from eventflow.ui.terminal import show_status
 
@@ -63,16 +52,17 @@ def log(run: Path | None, follow: bool, as_json: bool) -> None:
     \b
     Example: eventflow log --follow
     """
-    from eventflow.ui.lines import logged
+    from eventflow.ui.event_lines import log_lines
 
-    with _open(run) as history:
+    with p.open_history(run) as history:
         shown = 0
         while True:
             # Asked first, so that the last events of a run that halts meanwhile are not missed.
             live = follow and history.folder and history.folder.holder()
-            after, shown = shown, history.log.head()[0]
-            for line in logged(history, after, shown, as_json=as_json):
-                click.echo(line)
+            after = shown
+            shown = history.log.head()[0]
+            for line in log_lines(history, after, shown, as_json=as_json):
+                print_result(line)
             if not live:
                 return
             time.sleep(0.2)
@@ -87,18 +77,18 @@ def stages(run: Path | None, as_json: bool) -> None:
     \b
     Example: eventflow stages
     """
-    from eventflow.audit.status import networked, stage_records
+    from eventflow.audit.status import networked_stages, stage_statuses
 
-    with _open(run) as history:
+    with p.open_history(run) as history:
         state = history.state()
         if as_json:
-            p.print_json(stage_records(history, state))
+            print_json(stage_statuses(history, state))
         elif state.stages:
             from eventflow.ui.terminal import show, tree
 
-            show(*tree(state, networked(history)))
+            show(*tree(state, networked_stages(history)))
         else:
-            click.echo(
+            print_result(
                 "No result has passed the gate, so there is no stage. `eventflow log` shows what was tried."
             )
 
@@ -115,10 +105,10 @@ def ui(run: Path | None, port: int) -> None:
     from eventflow.ui.server import serve
 
     def announce(url: str) -> None:
-        click.echo(url)
-        click.echo("Open this address in a browser. Ctrl-C stops the monitor, and not the run.", err=True)
+        print_result(url)
+        print_notice("Open this address in a browser. Ctrl-C stops the monitor, and not the run.")
 
-    with _open(run) as history:
+    with p.open_history(run) as history:
         serve(history, port, announce)
 
 
@@ -135,9 +125,9 @@ def report(run: Path | None, out: Path) -> None:
     """
     from eventflow.ui.pages import write_report
 
-    with _open(run) as history:
+    with p.open_history(run) as history:
         write_report(history, out)
-    click.echo(f"Wrote {out}")
+    print_result(f"Wrote {out}")
 
 
 COMMANDS: list[click.Command] = [status, log, stages, ui, report]

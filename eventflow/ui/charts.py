@@ -7,7 +7,7 @@ from typing import Any
 from eventflow.core.state import RunState
 from eventflow.core.units import format_duration
 from eventflow.core.values import gain
-from eventflow.ui.chronicle import Chronicle, Verdict
+from eventflow.ui.history_index import GateRecord, HistoryIndex
 
 _TIME_STEPS_MS = [
     1000 * s for s in (0.1, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200)
@@ -27,25 +27,34 @@ def _axis(end: float, unit: str) -> list[tuple[float, str]]:
     def label(value: float) -> str:
         if unit == "time":
             return format_duration(value).replace(".0s", "s").replace("m00s", "m").replace("h00m", "h")
-        return f"${value:g}" if unit == "cost" else f"{value / 1e6:g}M" if end > 2e6 else f"{value / 1e3:g}k"
+        if unit == "cost":
+            return f"${value:g}"
+        return f"{value / 1e6:g}M" if end > 2e6 else f"{value / 1e3:g}k"
 
-    return [(round(100 * at / end, 2), label(at)) for at in _ticks(0, end, _TIME_STEPS_MS * (unit == "time"))]
+    steps = _TIME_STEPS_MS if unit == "time" else []
+    return [(round(100 * at / end, 2), label(at)) for at in _ticks(0, end, steps)]
 
 
 def score_range(scores: list[float], best: float, error: float) -> tuple[float, float]:
-    """Leaves out what lies three times as far from the best as most results do, like a broken first draft."""
+    """The range of the score axis, without outliers such as a broken first draft.
+
+    An outlier is over three times as far from the best as the upper quartile of the scores.
+    """
     distances = sorted(abs(score - best) for score in set(scores))
-    reach = 3 * max(distances[(len(distances) - 1) * 3 // 4], error) or math.inf
-    kept = [score + side for score in scores if abs(score - best) <= reach for side in (-error, error)]
-    margin = (
-        max((max(kept) - min(kept)) * 0.08, abs(best) * 1e-9) if max(kept) > min(kept) else abs(best) / 10
-    )
-    return min(kept) - (margin or 1), max(kept) + (margin or 1)
+    upper_quartile = distances[(len(distances) - 1) * 3 // 4]
+    reach = 3 * max(upper_quartile, error) or math.inf
+    kept = [score for score in scores if abs(score - best) <= reach]
+    low = min(kept) - abs(error)
+    high = max(kept) + abs(error)
+    margin = max((high - low) * 0.08, abs(best) * 1e-9) if high > low else abs(best) / 10
+    if margin == 0:
+        margin = 1
+    return low - margin, high + margin
 
 
-def score_charts(state: RunState, verdicts: list[Verdict]) -> list[dict[str, Any]]:
+def score_charts(state: RunState, verdicts: list[GateRecord]) -> list[dict[str, Any]]:
     """Score over time and, once a model was called, over cost, or over tokens where no price is known."""
-    axes: list[tuple[str, float, Callable[[Verdict], float]]] = [
+    axes: list[tuple[str, float, Callable[[GateRecord], float]]] = [
         ("time", state.clock_ms, lambda v: v.gate.clock_ms)
     ]
     if state.resources.cost:
@@ -56,23 +65,28 @@ def score_charts(state: RunState, verdicts: list[Verdict]) -> list[dict[str, Any
 
 
 def _score_chart(
-    state: RunState, verdicts: list[Verdict], unit: str, end: float, spent: Callable[[Verdict], float]
+    state: RunState, verdicts: list[GateRecord], unit: str, end: float, spent: Callable[[GateRecord], float]
 ) -> dict[str, Any]:
     assert state.best is not None
     # Scores near the largest float would overflow the arithmetic below.
     scored = [(v, _bounded(score)) for v in verdicts if (score := v.evaluated.evidence.score) is not None]
-    error, end = _bounded(state.best.evidence.std_error or 0), end or 1
+    error = _bounded(state.best.evidence.std_error or 0)
+    end = end or 1
     low, high = score_range([score for _, score in scored], _bounded(state.best.score), error)
 
     def y(score: float) -> float:
         return round(100 * min(max((high - score) / (high - low), 0), 1), 2)
 
-    points, line, record = dict[object, dict[str, Any]](), "", None
+    points: dict[object, dict[str, Any]] = {}
+    line = ""  # The SVG path of the best score so far.
+    record: float | None = None
     for verdict, score in scored:
-        x, error = round(100 * spent(verdict) / end, 2), verdict.evaluated.evidence.std_error or 0
+        x = round(100 * spent(verdict) / end, 2)
+        error = verdict.evaluated.evidence.std_error or 0
         leads = verdict.gate.accepted and (record is None or gain(state.task.direction, score, record) > 0)
         if leads:
-            line, record = f"{line}H{x}V{y(score)}" if line else f"M{x} {y(score)}", score
+            line += f"H{x}V{y(score)}" if line else f"M{x} {y(score)}"
+            record = score
         point = {"x": x, "y": y(score), "verdict": verdict, "off": not low <= score <= high}
         # Rejections that would hide each other are drawn once.
         spot = verdict.gate.stage or (round(x), round(y(score) / 2))
@@ -93,7 +107,7 @@ def _bounded(number: float) -> float:
     return round(min(max(number, -1e300), 1e300), 300)
 
 
-def timeline(state: RunState, chronicle: Chronicle) -> dict[str, Any]:
+def timeline(state: RunState, index: HistoryIndex) -> dict[str, Any]:
     """A lane for each worker, with its branches, its calls to the model and its leases."""
     end = state.clock_ms or 1
 
@@ -106,16 +120,18 @@ def timeline(state: RunState, chronicle: Chronicle) -> dict[str, Any]:
                 merged.append([left, right])
         return [(round(left, 2), round(max(right - left, _FINEST), 2)) for left, right in merged]
 
-    lanes, held = [], [claim.lease for claim in state.lease_requests.values() if claim.lease]
+    lanes = []
+    held = [request.lease for request in state.lease_requests.values() if request.lease]
     for name in [*state.workers, None]:
-        leases = chronicle.spans[name, "lease"] + [(one.clock_ms, end) for one in held if one.worker == name]
-        branches = [
-            (one.opened, *bars([(one.opened.clock_ms, one.ended.clock_ms if one.ended else end)])[0])
-            for one in state.branches
-            if one.opened.worker == name
-        ]
+        leases = index.spans[name, "lease"] + [(one.clock_ms, end) for one in held if one.worker == name]
+        branches = []
+        for branch in state.branches:
+            if branch.opened.worker == name:
+                ended_ms = branch.ended.clock_ms if branch.ended else end
+                left, width = bars([(branch.opened.clock_ms, ended_ms)])[0]
+                branches.append((branch.opened, left, width))
         if branches or leases:
-            calls = bars(chronicle.spans[name, "model"])
+            calls = bars(index.spans[name, "model"])
             lanes.append(
                 {"name": name or "final", "branches": branches, "model": calls, "lease": bars(leases)}
             )

@@ -7,14 +7,14 @@ from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 
 
-class Row(NamedTuple):
+class TreeRow(NamedTuple):
     stage: Stage
     lane: int
     forks: bool  # It hangs off the lane to its left, and not off the row above.
     leaf: bool
 
 
-def rows(state: RunState) -> list[Row]:
+def rows(state: RunState) -> list[TreeRow]:
     """Each stage after its parent. The child with most descendants stays in its parent's lane, and comes
     last, so a chain is never indented and n stages need at most log2(n) lanes."""
     children: dict[int | None, list[Stage]] = defaultdict(list)
@@ -23,23 +23,30 @@ def rows(state: RunState) -> list[Row]:
         children[stage.parent].append(stage)
         size[stage.parent] += size[stage.number]
 
-    def below(parent: int | None, lane: int) -> list[Row]:
+    def below(parent: int | None, lane: int) -> list[TreeRow]:
         main = max(children[parent], key=lambda child: size[child.number], default=None)
         ordered = sorted(children[parent], key=lambda child: child is not main)
-        return [
-            Row(one, lane + (one is not main), one is not main, not children[one.number]) for one in ordered
-        ]
+        found = []
+        for child in ordered:
+            forks = child is not main
+            found.append(TreeRow(child, lane + 1 if forks else lane, forks, leaf=not children[child.number]))
+        return found
 
-    done, pending = [], below(None, 0)
+    done = []
+    pending = below(None, 0)
     while pending:
-        done.append(row := pending.pop())
+        row = pending.pop()
+        done.append(row)
         pending += below(row.stage.number, row.lane)
     return done
 
 
-def path(state: RunState) -> list[Row]:
+def path(state: RunState) -> list[TreeRow]:
     """From the start to the best stage."""
-    return [Row(one, 0, False, one.number == state.best_number) for one in state.lineage(state.best_number)]
+    return [
+        TreeRow(one, lane=0, forks=False, leaf=one.number == state.best_number)
+        for one in state.lineage(state.best_number)
+    ]
 
 
 def marks(state: RunState, stage: Stage, online: set[int]) -> list[str]:

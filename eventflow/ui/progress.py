@@ -1,6 +1,6 @@
 """What `run` and `resume` show on stderr as they go.
 
-The controller only leaves lines and glances here. A thread does all the writing, so that a slow, stopped
+The controller only leaves lines and a dashboard here. A thread does all the writing, so that a slow, stopped
 or vanished terminal costs the run nothing.
 """
 
@@ -19,26 +19,29 @@ from msgspec.structs import replace
 
 from eventflow.core import events as ev
 from eventflow.core.state import RunState
-from eventflow.ui.glance import Glance, glance
-from eventflow.ui.lines import news
-from eventflow.ui.text import printable
+from eventflow.ui.dashboard import Dashboard, dashboard_of
+from eventflow.ui.escaping import printable
+from eventflow.ui.event_lines import news
 
 _FRAME_S = 0.25
-_PATIENCE_S = 2.0
+_DRAIN_TIMEOUT_S = 2.0
 _BACKLOG_LINES = 5_000
 
 
 class Progress:
     def __init__(self, run: Path, *, plain: bool) -> None:
-        self._run, self._out = run, sys.stderr
+        self._run = run
+        self._out = sys.stderr
         if sys.stderr is sys.__stderr__:
             # Python aborts at exit if a blocked thread holds the lock of sys.stderr, so this is another file.
             self._out = open(2, "w", errors="replace", closefd=False)  # noqa: SIM115
         self._live = not plain and _in_foreground(self._out)
         self._lines: deque[str] = deque(maxlen=_BACKLOG_LINES)
-        self._seen: Glance | None = None
-        self._glancing = self._closing = False
-        self._heard_s, self._fault = 0.0, ""
+        self._dashboard: Dashboard | None = None
+        self._refreshing = False
+        self._closing = False
+        self._last_event_s = 0.0
+        self._last_fault = ""
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._write, name="progress", daemon=True)
 
@@ -49,7 +52,7 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._closing = True
         self._wake.set()
-        self._thread.join(_PATIENCE_S)
+        self._thread.join(_DRAIN_TIMEOUT_S)
 
     def notice(self, text: str) -> None:
         self._lines.append(printable(text))
@@ -59,26 +62,26 @@ class Progress:
     def event(self, state: RunState, event: ev.Event) -> None:
         if line := news(event):
             self.notice(line)
-        if isinstance(event, ev.Evaluated) and (fault := event.evidence.fault) and fault != self._fault:
-            self._fault = fault
+        if isinstance(event, ev.Evaluated) and (fault := event.evidence.fault) and fault != self._last_fault:
+            self._last_fault = fault
             self.notice(fault)
-        self._heard_s = time.monotonic()
-        if self._live and not self._glancing:
+        self._last_event_s = time.monotonic()
+        if self._live and not self._refreshing:
             with suppress(RuntimeError):  # The first events come before there is a loop.
-                asyncio.get_running_loop().call_soon(self._glance, state)
-                self._glancing = True
+                asyncio.get_running_loop().call_soon(self._refresh_dashboard, state)
+                self._refreshing = True
 
     def flush(self) -> None:
-        """Give the lines so far a moment to get out, as stderr is about to lead elsewhere."""
-        deadline = time.monotonic() + _PATIENCE_S
+        """Wait briefly for the pending lines to be written, as stderr is about to be redirected."""
+        deadline = time.monotonic() + _DRAIN_TIMEOUT_S
         while self._lines and self._thread.is_alive() and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def _glance(self, state: RunState) -> None:
-        """On the controller's loop, where the state is whole. The clock ticks between events too."""
-        clock_ms = state.clock_ms + round((time.monotonic() - self._heard_s) * 1000)
-        self._seen = glance(replace(state, clock_ms=clock_ms), "running")
-        asyncio.get_running_loop().call_later(_FRAME_S, self._glance, state)
+    def _refresh_dashboard(self, state: RunState) -> None:
+        """Runs on the controller's loop, where the state is consistent. The clock runs between events too."""
+        clock_ms = state.clock_ms + round((time.monotonic() - self._last_event_s) * 1000)
+        self._dashboard = dashboard_of(replace(state, clock_ms=clock_ms), "running")
+        asyncio.get_running_loop().call_later(_FRAME_S, self._refresh_dashboard, state)
 
     def _write(self) -> None:
         with suppress(OSError, ValueError):  # The terminal may have gone; the run goes on.
@@ -86,13 +89,14 @@ class Progress:
                 self._draw()
                 return
             for lines in self._frames():
-                print(*lines, sep="\n", end="\n" * bool(lines), file=self._out, flush=True)
+                if lines:
+                    print(*lines, sep="\n", file=self._out, flush=True)
 
     def _draw(self) -> None:
         from rich.console import Console, Group
         from rich.live import Live
 
-        from eventflow.ui.terminal import dashboard, news_line
+        from eventflow.ui.terminal import draw_dashboard, news_line
 
         console = Console(file=self._out)
         with Live(
@@ -100,9 +104,12 @@ class Progress:
         ) as live:
             console.show_cursor()  # A run that is killed must not leave the cursor hidden.
             for lines in self._frames():
-                if self._seen:
-                    live.update(Group("", dashboard(self._run, self._seen)))
-                console.print(Group(*map(news_line, lines))) if lines else live.refresh()
+                if self._dashboard:
+                    live.update(Group("", draw_dashboard(self._run, self._dashboard)))
+                if lines:
+                    console.print(Group(*map(news_line, lines)))
+                else:
+                    live.refresh()
 
     def _frames(self) -> Iterator[list[str]]:
         """The new lines of each frame. They leave the backlog only once they are written."""

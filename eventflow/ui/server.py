@@ -22,11 +22,11 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.refs import anchor_of, seq_at, stage_at, worker_named
 from eventflow.store import trees
 from eventflow.store.history import History
-from eventflow.ui import pages
-from eventflow.ui.chronicle import Chronicle
-from eventflow.ui.lines import NEWS
+from eventflow.ui import pages, stored_content
+from eventflow.ui.event_lines import NEWS
+from eventflow.ui.history_index import HistoryIndex
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
@@ -37,12 +37,12 @@ views = flask.Blueprint("views", __name__)
 
 
 def _page(name: str, **values: Any) -> str:
-    return pages.render(name, g.chronicle, g.state, g.now, **values)
+    return pages.render(name, g.index, g.state, g.now, **values)
 
 
 @views.before_request
 def _catch_up() -> None:
-    g.state, g.now = g.chronicle.present()
+    g.state, g.now = g.index.present()
 
 
 @views.errorhandler(EventflowError)
@@ -52,7 +52,7 @@ def _explain(error: EventflowError) -> tuple[str, int]:
 
 @views.get("/")
 def overview() -> str:
-    return _page("overview", news=islice(g.chronicle.latest(g.state.seq + 1, NEWS), 8))
+    return _page("overview", news=islice(g.index.latest(g.state.seq + 1, NEWS), 8))
 
 
 @views.get("/lineage")
@@ -64,16 +64,19 @@ def lineage() -> str:
 def stage(number: int) -> str:
     found = stage_at(g.state, f"stage:{number}")
     assert found is not None
-    changes = pages.changes(g.history, (g.state.stage(found.parent) or g.state.start).tree, found.tree)
+    changes = stored_content.changes(
+        g.history, (g.state.stage(found.parent) or g.state.start).tree, found.tree
+    )
     return _page("stage", stage=found, gate=g.history.event(found.seq), changes=changes)
 
 
 @views.get("/event/<int:seq>")
 def moment(seq: int) -> str:
-    then = g.chronicle.state_at(seq_at(g.state, f"event:{seq}"))
+    then = g.index.state_at(seq_at(g.state, f"event:{seq}"))
     event = g.history.event(seq)
     worker = worker_named(then, request.args.get("worker") or event.worker or "w0")
-    tree, prompt = anchor_of(then, worker).tree, pages.prompt_at(g.history, seq, worker.name)
+    tree = anchor_of(then, worker).tree
+    prompt = stored_content.prompt_at(g.history, seq, worker.name)
     # A rewind to an event takes the workspace of that event's own worker.
     sql = "SELECT seq FROM events WHERE seq <= ? AND (worker = ? OR worker IS NULL) ORDER BY seq DESC LIMIT 1"
     anchor = f"event:{g.history.db.query(sql, (seq, worker.name))[0][0]}"
@@ -85,9 +88,12 @@ def events() -> str:
     words, tag, worker = (request.args.get(name, "").strip() for name in ("q", "type", "worker"))
     kinds = [_KINDS[tag]] if tag in _KINDS else [kind for kind in ev.EVENT_TYPES if kind is not ev.Heartbeat]
     before = max(min(request.args.get("before", g.state.seq + 1, int), g.state.seq + 1), 0)
-    found = list(islice(g.chronicle.latest(before, kinds, words, worker), _PAGE_ROWS + 1))
+    found = list(islice(g.index.latest(before, kinds, words, worker), _PAGE_ROWS + 1))
     asked = {"q": words, "type": tag, "worker": worker}
-    older = urlencode(asked | {"before": found.pop()[0] + 1}) if len(found) > _PAGE_ROWS else None
+    older = None
+    if len(found) > _PAGE_ROWS:
+        next_seq, _ = found.pop()
+        older = urlencode(asked | {"before": next_seq + 1})
     return _page("events", found=found, asked=asked, older=older, tags=sorted(_KINDS))
 
 
@@ -105,16 +111,16 @@ def files(tree: str) -> Response | str:
     path = request.args.get("path", ".")
     if (entry := trees.lookup(g.history.blobs, tree, path)) is None:
         raise EventflowError(f"That workspace has no {path}.")
-    file = pages.File(path, entry)
+    file = stored_content.File(path, entry)
     if "picture" in request.args and file.picture:
-        # An SVG runs nothing as an <img>. Opened by itself, it is saved, and has no origin.
+        # An SVG runs nothing as an <img>. Opened directly, it is sandboxed and downloaded.
         headers = {"Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'"}
         headers["Content-Disposition"] = "attachment"
         return Response(g.history.blobs.get(entry.hash, 32 << 20), headers=headers, mimetype=file.picture)
     return _page("file", tree=tree, file=file)
 
 
-def create_app(chronicle: Chronicle, token: str) -> flask.Flask:
+def create_app(index: HistoryIndex, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=pages.STATIC)
     app.register_blueprint(views)
 
@@ -123,7 +129,8 @@ def create_app(chronicle: Chronicle, token: str) -> flask.Flask:
         # An SSH tunnel may change the port. Cookies ignore ports, so each monitor names its own.
         if request.host.partition(":")[0] not in ("127.0.0.1", "localhost"):
             abort(403, "The monitor answers only at 127.0.0.1 and localhost.")
-        cookie, asked = f"eventflow-{request.environ['SERVER_PORT']}", request.args.to_dict()
+        cookie = f"eventflow-{request.environ['SERVER_PORT']}"
+        asked = request.args.to_dict()
         given = asked.pop("token", None)
         if not secrets.compare_digest((given or request.cookies.get(cookie, "")).encode(), token.encode()):
             abort(403, "Open the whole address that `eventflow ui` printed, with its token.")
@@ -131,7 +138,8 @@ def create_app(chronicle: Chronicle, token: str) -> flask.Flask:
             response = flask.redirect(f"{request.path}?{urlencode(asked)}" if asked else request.path)
             response.set_cookie(cookie, token, httponly=True, samesite="Lax")
             return response
-        g.chronicle, g.history = chronicle, chronicle.history
+        g.index = index
+        g.history = index.history
         return None
 
     @app.errorhandler(HTTPException)
@@ -140,7 +148,7 @@ def create_app(chronicle: Chronicle, token: str) -> flask.Flask:
 
     @app.after_request
     def protect(response: Response) -> Response:
-        response.headers.setdefault("Content-Security-Policy", _POLICY)
+        response.headers.setdefault("Content-Security-Policy", _CONTENT_SECURITY_POLICY)
         response.headers.setdefault("Cache-Control", "no-store")
         response.headers.update({"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"})
         response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
@@ -157,15 +165,16 @@ def serve(history: History, port: int, announce: Callable[[str], None]) -> None:
         raise EventflowError(
             f"Cannot listen on port {port}: {error.strerror}. Give another --port."
         ) from None
-    chronicle, token = Chronicle(history), secrets.token_urlsafe(24)
-    state, _ = chronicle.present()
+    index = HistoryIndex(history)
+    token = secrets.token_urlsafe(24)
+    state, _ = index.present()
 
     def prepare_slider() -> None:
         with suppress(Exception):  # A page that needs these events says what is wrong with them.
-            chronicle.state_at(state.seq)
+            index.state_at(state.seq)
 
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server = create_server(create_app(chronicle, token), sockets=[listener])
+    server = create_server(create_app(index, token), sockets=[listener])
     threading.Thread(target=prepare_slider, daemon=True).start()
     announce(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
     server.run()

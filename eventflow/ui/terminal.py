@@ -9,14 +9,16 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from eventflow.audit.status import condition
+from eventflow.audit.status import WorkerStatus, condition, storage_by_holder
 from eventflow.core.state import RunState
-from eventflow.core.units import format_score, headline
+from eventflow.core.units import format_score, format_size, headline
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from eventflow.ui import lineage
-from eventflow.ui.glance import DOING, Glance, glance
-from eventflow.ui.text import printable, stored, whereabouts
+from eventflow.ui.dashboard import PHASE_LABELS, Dashboard, dashboard_of
+from eventflow.ui.escaping import printable
+from eventflow.ui.outcome import result_and_next_steps
+from eventflow.ui.phrases import count
 
 _STYLES = {"running": "green", "ended": "blue", "paused": "yellow", "crashed": "red"}
 _BAR_CELLS = 20
@@ -40,43 +42,49 @@ def _line(*parts: str | tuple[str, str]) -> Text:
 
 
 def _spark(trend: list[float]) -> str:
-    """Heights go by the root of the distance from the best, so that a bad first draft flattens nothing."""
+    """A sparkline. Its scale is not linear, so that a bad first draft does not flatten the rest."""
     if len(trend) < 2:
         return ""
-    top, span = trend[-1], trend[-1] - trend[0]
+    top = trend[-1]
+    span = trend[-1] - trend[0]
     return "".join(_SPARKS[round(7 * (1 - min(1, (top - one) / span) ** 0.4))] for one in trend) + "  "
 
 
-def dashboard(run: Path, seen: Glance, stored: str = "") -> RenderableType:
+def draw_dashboard(run: Path, board: Dashboard, stored: str = "") -> RenderableType:
     grid = Table.grid(padding=(0, 2), expand=True)
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(ratio=1)
-    grid.add_row("best", _line((seen.best, "bold")))
-    if seen.lead or len(seen.trend) > 1:
-        grid.add_row("trend", _line((_spark(seen.trend), "green"), seen.lead))
-    grid.add_row("cost", _line(seen.cost))
-    for name, share, words in seen.budgets:
+    grid.add_row("best", _line((board.best, "bold")))
+    if board.lead or len(board.trend) > 1:
+        grid.add_row("trend", _line((_spark(board.trend), "green"), board.lead))
+    grid.add_row("cost", _line(board.cost))
+    for name, share, words in board.budgets:
         cells = round(share * _BAR_CELLS)
         grid.add_row(name, _line(("━" * cells, "blue"), ("─" * (_BAR_CELLS - cells), "dim"), f"  {words}"))
     if stored:
         grid.add_row("stored", Text(stored))
-    if seen.now == "running":
-        grid.add_row("leases", _line("; ".join(seen.leases) or "none"))
-    for worker in seen.workers:
-        place = f"  {worker['role']}, branch {worker['branch']}" if worker["branch"] else ""
-        grid.add_row(_line((worker["worker"], "not dim bold")), _line(DOING[worker["phase"]], (place, "dim")))
-        if worker["retrying"]:
-            grid.add_row("", _line((f"retrying: {headline(worker['retrying'], 400)}", "yellow")))
-        for command in worker["commands"]:
-            sign = "queued: " if command["queued"] else "$ "
-            grid.add_row("", _line((sign + headline(command["command"], 200), "cyan")))
-            output = RunFolder(run).latest_output(worker["worker"], command["seq"]).splitlines()
-            for line in output[-3 if len(seen.workers) < 4 else -1 :]:
-                grid.add_row("", _line((f"│ {line[:500]}", "dim")))
+    if board.now == "running":
+        grid.add_row("leases", _line("; ".join(board.leases) or "none"))
+    for worker in board.workers:
+        _add_worker(grid, run, worker, output_lines=3 if len(board.workers) < 4 else 1)
     title = Text.assemble(
-        ("● ", _STYLES[seen.now]), (printable(seen.task), "bold"), f"  {printable(seen.standing)}"
+        ("● ", _STYLES[board.now]), (printable(board.task), "bold"), f"  {printable(board.status_sentence)}"
     )
     return Group(title, grid)
+
+
+def _add_worker(grid: Table, run: Path, worker: WorkerStatus, *, output_lines: int) -> None:
+    place = f"  {worker.role}, branch {worker.branch}" if worker.branch else ""
+    grid.add_row(_line((worker.worker, "not dim bold")), _line(PHASE_LABELS[worker.phase], (place, "dim")))
+    if worker.retrying:
+        grid.add_row("", _line((f"retrying: {headline(worker.retrying, 400)}", "yellow")))
+    for command in worker.commands:
+        sign = "queued: " if command.queued else "$ "
+        grid.add_row("", _line((sign + headline(command.command, 200), "cyan")))
+        # Read here, on the drawing thread, so that the controller never waits for the file.
+        output = RunFolder(run).latest_output(worker.worker, command.seq).splitlines()
+        for line in output[-output_lines:]:
+            grid.add_row("", _line((f"│ {line[:500]}", "dim")))
 
 
 def tree(state: RunState, online: set[int]) -> list[Text]:
@@ -86,38 +94,48 @@ def tree(state: RunState, online: set[int]) -> list[Text]:
     better = "lower" if state.task.direction == "minimize" else "higher"
     lines = [_line((f"{'○ start':{width}}  {state.task.metric}, {better} is better", "dim"))]
     for stage, lane, forks, _ in rows:
-        rails = "│ " * (lane - forks) + "├─" * forks
+        rails = "│ " * (lane - 1) + "├─" if forks else "│ " * lane
         marks = lineage.marks(state, stage, online)
         style = "bold green" if "best" in marks else ""
         name = f"{f'● stage {stage.number}':{width - len(rails)}}  {format_score(stage.score):{digits}}  "
         tags = "".join(f"[{mark}] " for mark in marks)
-        where = f"{stage.worker}  " * (len(state.workers) > 1)
-        parts = (rails, "dim"), (name, style), (where, "dim"), (tags, style or "yellow")
+        where = f"{stage.worker}  " if len(state.workers) > 1 else ""
+        parts = [(rails, "dim"), (name, style), (where, "dim"), (tags, style or "yellow")]
         lines.append(_line(*parts, headline(stage.card.summary, 160)))
     return lines
 
 
+def _storage_summary(history: History, state: RunState) -> str:
+    total = f"{count(state.seq, 'event')}, {format_size(history.blobs.stored_bytes())}"
+    if (shares := storage_by_holder(history, state)) is None:
+        return f"{total}; `eventflow gc --dry-run` says what can be dropped"
+    held = ", ".join(f"{name} {format_size(size)}" for name, size in shares.items() if size)
+    return f"{total}\nuncompressed: {held}"
+
+
 def show_status(history: History, state: RunState, *, watch: bool) -> None:
-    console, run = Console(), history.path
+    console = Console()
+    run = history.path
     if watch and console.is_interactive:
         with Live(console=console, auto_refresh=False, transient=True) as live:
             while condition(history, state) == "running":
-                live.update(dashboard(run, glance(state, "running")), refresh=True)
+                live.update(draw_dashboard(run, dashboard_of(state, "running")), refresh=True)
                 time.sleep(0.5)
     while watch and condition(history, state) == "running":
-        show(dashboard(run, glance(state, "running")), "")
+        show(draw_dashboard(run, dashboard_of(state, "running")), "")
         time.sleep(2)
     now = condition(history, state)
-    show(dashboard(run, glance(state, now), stored(history, state)))
+    show(draw_dashboard(run, dashboard_of(state, now), _storage_summary(history, state)))
     if now != "running":
-        print(whereabouts(history, state, now))
+        print(printable(result_and_next_steps(history, state, now)))
 
 
 def news_line(line: str) -> RenderableType:
-    """An event's words wrap clear of its time and worker. A notice has neither."""
+    """An event's text wraps in a column beside its time and worker. A notice has neither."""
     if not (match := re.fullmatch(r"( *[\d.hms]+  (?:w\d+)? +)(.*)", line)):
         return Text(line)
-    words, grid = Text(match[2]), Table.grid()
+    words = Text(match[2])
+    grid = Table.grid()
     for pattern, style in ((r"^\$ .*", "dim"), (r"^stage \d+", "bold green"), ("^rejected", "yellow")):
         words.highlight_regex(pattern, style)
     grid.add_column(style="dim", no_wrap=True)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventflow.audit.diff import patch
+from eventflow.audit.patch import patch
 from eventflow.store.database import Database
 from eventflow.store.history import History
 from eventflow.store.snapshots import Snapshotter

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from eventflow.store.history import History
-from eventflow.ui import charts, chronicle, pages
-from eventflow.ui.chronicle import Chronicle
+from eventflow.ui import charts, history_index, pages
+from eventflow.ui.history_index import HistoryIndex
 from eventflow.ui.server import create_app
 from tests.endpoint import Scripted, error
 from tests.harness import answer, cli, column, playing, research, wait_for, with_model
@@ -21,13 +21,13 @@ def history(ended):
 
 
 def admitted(history):
-    client = create_app(Chronicle(history), "secret").test_client()
+    client = create_app(HistoryIndex(history), "secret").test_client()
     client.get("/?token=secret")
     return client
 
 
 def test_only_the_token_at_a_loopback_name_is_let_in(history):
-    client = create_app(Chronicle(history), "secret").test_client()
+    client = create_app(HistoryIndex(history), "secret").test_client()
     for path in ("/", "/?token=wrong", "/?token=é", "/static/style.css", "/sql"):
         assert client.get(path).status_code == 403
     assert client.get("/?token=secret", headers={"Host": "localhost.example"}).status_code == 403
@@ -88,8 +88,8 @@ def test_search_finds_stored_text_and_the_words_of_a_line_and_pages_lose_nothing
 
 
 def test_checkpoints_give_the_state_that_a_whole_fold_gives(history, monkeypatch):
-    monkeypatch.setattr(chronicle, "_CHECKPOINT_EVENTS", 7)
-    past = Chronicle(history)
+    monkeypatch.setattr(history_index, "_CHECKPOINT_EVENTS", 7)
+    past = HistoryIndex(history)
     for seq in [40, *range(history.log.head()[0], 0, -1)]:
         assert past.state_at(seq) == history.state(seq)
 
@@ -119,7 +119,7 @@ def test_a_draft_ten_times_worse_is_left_off_the_scale(sign):
     "scores", [[0.0], [3, 3], [1.7e308, -1.7e308], [5e-324, 0], [1, 1 - 1e-16], [-5, -7]]
 )
 def test_any_finite_scores_can_be_drawn(history, scores):
-    past = Chronicle(history)
+    past = HistoryIndex(history)
     state, _ = past.present()
     state.stages, state.best_number = [replace(state.best, score=scores[-1])], 1
     one = past.verdicts[0]

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from eventflow.audit.status import workers
 from eventflow.core import events as ev
 from eventflow.store.history import History
-from eventflow.ui import lineage, lines, terminal
+from eventflow.ui import event_lines, lineage, terminal
 from tests.endpoint import Scripted, call, error
 from tests.harness import (
     answer,
@@ -136,8 +136,8 @@ def test_progress_shows_retries_and_an_evaluators_traceback_once(tmp_path, out):
     assert "no stage" in cli("stages", out).stdout
     with History.open(out) as history:
         (failed,) = column(out, "SELECT seq FROM events WHERE type = 'model_failed'")
-        assert "503" in workers(history.state(failed))[0]["retrying"]
-        assert workers(history.state())[0]["retrying"] is None
+        assert "503" in workers(history.state(failed))[0].retrying
+        assert workers(history.state())[0].retrying is None
 
 
 def test_a_run_of_only_the_floor_says_that_improving_needs_a_model(tmp_path, out):
@@ -171,7 +171,7 @@ def test_a_models_text_stays_text_in_a_terminal(ended):
 
 
 def test_every_type_of_event_has_a_line():
-    assert set(lines._LINES) == set(ev.EVENT_TYPES)
+    assert set(event_lines._LINES) == set(ev.EVENT_TYPES)
 
 
 def test_stages_are_drawn_under_their_parents(ended):

@@ -7,7 +7,8 @@ from typing import Any
 from eventflow.core import events as ev
 from eventflow.core.units import format_duration, format_score, format_size, headline
 from eventflow.store.history import History
-from eventflow.ui.text import count, format_cost, holding, origin, printable, some, why_ended, why_paused
+from eventflow.ui.escaping import printable
+from eventflow.ui.phrases import count, first_few, format_cost, hardware, origin, why_ended, why_paused
 
 
 def _replied(e: ev.ModelReplied) -> str:
@@ -30,9 +31,23 @@ def _proposed(e: ev.StepProposed) -> str:
 def _finished(e: ev.CommandFinished) -> str:
     how = f"exited with {e.exit_code}" if e.outcome == "exited" else f"ended, {e.outcome.replace('_', ' ')},"
     last = e.detail or e.output.rstrip().rpartition("\n")[2]
-    return f"command {e.command_seq} {how} after {format_duration(e.usage.elapsed_ms)}" + f": {last}" * bool(
-        last
-    )
+    line = f"command {e.command_seq} {how} after {format_duration(e.usage.elapsed_ms)}"
+    return f"{line}: {last}" if last else line
+
+
+def _answered(e: ev.ToolAnswered) -> str:
+    if e.refusal:
+        return f"{e.tool} refused ({e.refusal}) {e.detail}"
+    return f"{e.tool} answered"
+
+
+def _snapshot_taken(e: ev.SnapshotTaken) -> str:
+    changes = [f"{change.change} {change.path}" for change in e.changes]
+    return f"stored: {first_few(changes) or 'no change'}"
+
+
+def _decided(e: ev.GateDecided) -> str:
+    return f"stage {e.stage}: {e.reason}" if e.accepted else f"rejected: {e.reason}"
 
 
 def _evaluated(e: ev.Evaluated) -> str:
@@ -49,7 +64,7 @@ def _blended(e: ev.Blended) -> str:
 
 _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.RunStarted: lambda e: f"started {e.setup.task.name} with {e.setup.options.model}",
-    ev.RunResumed: lambda e: f"resumed with {some(e.changed) or 'the same options'}",
+    ev.RunResumed: lambda e: f"resumed with {first_few(e.changed) or 'the same options'}",
     ev.RunForked: lambda e: f"forked from {e.parent}",
     ev.Heartbeat: lambda e: "time passed",
     ev.CrashNoticed: lambda e: "the controller had died",
@@ -72,50 +87,57 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.ModelReplied: _replied,
     ev.ModelFailed: _failed,
     ev.StepProposed: _proposed,
-    ev.PromptCompacted: lambda e: f"memory folded by {e.by}: {e.text}",
+    ev.PromptCompacted: lambda e: f"prompt compacted by {e.by}: {e.text}",
     ev.RoleDelegated: lambda e: f"delegated to {e.role}: {e.assignment}",
     ev.RoleReturned: lambda e: f"{e.role} reported: {e.report or 'nothing, as it was cut short'}",
-    ev.ToolCalled: lambda e: f"called {e.tool}" + f": {e.subject}" * bool(e.subject),
+    ev.ToolCalled: lambda e: f"called {e.tool}: {e.subject}" if e.subject else f"called {e.tool}",
     ev.ToolStarted: lambda e: "tool started",
     ev.ToolFinished: lambda e: f"tool {'finished' if e.ok else 'failed'}: {e.output}",
-    ev.ToolAnswered: lambda e: (
-        f"{e.tool} " + (f"refused ({e.refusal}) {e.detail}" if e.refusal else "answered")
-    ),
-    ev.CommandRequested: lambda e: f"$ {e.command}" + " (in the background)" * e.background,
+    ev.ToolAnswered: _answered,
+    ev.CommandRequested: lambda e: f"$ {e.command} (in the background)" if e.background else f"$ {e.command}",
     ev.CommandAwaited: lambda e: f"waits for command {e.command_seq}",
     ev.CommandStopRequested: lambda e: f"stopping command {e.command_seq}",
     ev.CommandStarted: lambda e: f"command {e.command_seq} started on {e.process.host}",
     ev.CommandFinished: _finished,
-    ev.LeaseGranted: lambda e: f"leased {holding(e.cpus, e.gpus)} to request {e.holder_seq}",
+    ev.LeaseGranted: lambda e: f"leased {hardware(e.cpus, e.gpus)} to request {e.holder_seq}",
     ev.LeaseReleased: lambda e: f"lease of request {e.holder_seq} released",
     ev.SnapshotRequested: lambda e: "storing the workspace",
-    ev.SnapshotTaken: lambda e: f"stored: {some([f'{c.change} {c.path}' for c in e.changes]) or 'no change'}",
-    ev.WritesRefused: lambda e: f"undoing what {e.role} may not write: {some(e.paths)}",
-    ev.GcRequested: lambda e: "over the disk limit, so sweeping",
+    ev.SnapshotTaken: _snapshot_taken,
+    ev.WritesRefused: lambda e: f"undoing what {e.role} may not write: {first_few(e.paths)}",
+    ev.GcRequested: lambda e: "over the disk limit, so running gc",
     ev.BlobsDropped: lambda e: f"dropped {count(len(e.blobs), 'blob')}, {format_size(e.size_bytes)}",
-    ev.GcFinished: lambda e: f"swept; {format_size(e.stored_bytes)} is stored",
+    ev.GcFinished: lambda e: f"gc finished; {format_size(e.stored_bytes)} is stored",
     ev.EvaluationRequested: lambda e: f"submitted: {e.summary}",
     ev.Evaluated: _evaluated,
-    ev.GateDecided: lambda e: f"{f'stage {e.stage}' if e.accepted else 'rejected'}: {e.reason}",
+    ev.GateDecided: _decided,
     ev.BlendRequested: lambda e: f"blending {count(len(e.candidates), 'candidate')}",
     ev.Blended: _blended,
     ev.RerunRequested: lambda e: f"training the result of event {e.evaluation_seq} again on all rows",
     ev.RerunFinished: lambda e: f"the rerun of event {e.evaluation_seq}: {e.problem or 'done'}",
     ev.MixRequested: lambda e: "mixing the reruns",
-    ev.Mixed: lambda e: f"the blend stands: {e.problem}" if e.problem else "final predictions made",
+    ev.Mixed: lambda e: f"keeping the blend: {e.problem}" if e.problem else "final predictions made",
 }
+# The events that are shown as progress.
 NEWS = (
-    *(ev.RunStarted, ev.RunResumed, ev.CrashNoticed, ev.Steered, ev.RewindRequested, ev.PauseRequested),
-    *(
-        ev.ResearchEnded,
-        ev.SlotReserved,
-        ev.WorkerLost,
-        ev.BranchOpened,
-        ev.ModelFailed,
-        ev.RoleDelegated,
-        ev.WritesRefused,
-    ),
-    *(ev.CommandRequested, ev.Evaluated, ev.GateDecided, ev.Blended, ev.RerunRequested, ev.Mixed),
+    ev.RunStarted,
+    ev.RunResumed,
+    ev.CrashNoticed,
+    ev.Steered,
+    ev.RewindRequested,
+    ev.PauseRequested,
+    ev.ResearchEnded,
+    ev.SlotReserved,
+    ev.WorkerLost,
+    ev.BranchOpened,
+    ev.ModelFailed,
+    ev.RoleDelegated,
+    ev.WritesRefused,
+    ev.CommandRequested,
+    ev.Evaluated,
+    ev.GateDecided,
+    ev.Blended,
+    ev.RerunRequested,
+    ev.Mixed,
 )
 
 
@@ -129,14 +151,14 @@ def stamped(event: ev.Event) -> str:
 
 
 def news(event: ev.Event) -> str | None:
-    """What someone who watches a run hears of an event, if anything."""
+    """The line of progress for an event, if it gets one."""
     if isinstance(event, ev.ModelReplied):
         return event.notice
     failed = isinstance(event, ev.CommandFinished) and event.exit_code != 0
     return stamped(event) if failed or isinstance(event, NEWS) else None
 
 
-def logged(history: History, after: int, upto: int, *, as_json: bool) -> Iterator[str]:
+def log_lines(history: History, after: int, upto: int, *, as_json: bool) -> Iterator[str]:
     """The lines of `eventflow log`. The JSON is the row of the events table, with its payload decoded."""
     for row, event in zip(history.log.rows(after, upto), history.events(after, upto), strict=False):
         if as_json:
@@ -144,4 +166,4 @@ def logged(history: History, after: int, upto: int, *, as_json: bool) -> Iterato
         elif not isinstance(event, ev.Heartbeat):
             yield f"{row.seq:>6} {stamped(event)}"
             if isinstance(event, ev.Evaluated) and event.evidence.fault:
-                yield printable(event.evidence.fault)
+                yield event.evidence.fault

@@ -1,20 +1,14 @@
-"""A run in plain words: the phrases that every view shares, and the outcome."""
+"""The phrases that the terminal, the monitor and the report share."""
 
-import re
-import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from eventflow.audit.status import RunCondition, condition, stored_for
+from eventflow.audit.status import RunCondition
 from eventflow.core import events as ev
-from eventflow.core.budget import RAISE_TO_GO_ON, Resources
+from eventflow.core.budget import Resources
 from eventflow.core.state import RunState
-from eventflow.core.units import format_duration, format_score, format_size
-from eventflow.runtime.result.summary import validation
-from eventflow.store.history import History
+from eventflow.core.units import format_duration, format_score
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 ENDINGS: dict[ev.StopReason, str] = {
     "time": "the time is spent",
     "cost": "--max-cost is reached",
@@ -95,21 +89,19 @@ TRIGGERS: dict[ev.Trigger, str] = {
 }
 
 
-def printable(text: str) -> str:
-    """Text from a model, a command or a file, with nothing left that a terminal would obey."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4:,} more" * (len(names) > 4)
+def first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:4])
+    return f"{shown} and {len(names) - 4:,} more" if len(names) > 4 else shown
 
 
 def format_cost(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+    if cost is None:
+        return "unknown"
+    return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
 
 
 def spending(spent: Resources) -> str:
@@ -118,22 +110,28 @@ def spending(spent: Resources) -> str:
     return f"{count(spent.calls, 'model call')}, {count(spent.tokens, 'token')}"
 
 
-def holding(cpus: Sequence[int], gpus: Sequence[str]) -> str:
+def hardware(cpus: Sequence[int], gpus: Sequence[str]) -> str:
     cores = count(len(cpus), "core") if cpus else "idle cores"
     return f"{cores} and {count(len(gpus), 'GPU')}" if gpus else cores
 
 
 def origin(opened: ev.BranchOpened) -> str:
     anchor = opened.anchor
-    source = f"stage {anchor.stage}" if anchor.stage else "the start" if anchor.seq == 1 else None
+    if anchor.stage:
+        source = f"stage {anchor.stage}"
+    elif anchor.seq == 1:
+        source = "the start"
+    else:
+        source = f"event {anchor.seq}"
     action = "" if opened.trigger in ("start", "handover") else f"{opened.action} "
-    return f"{action}from {source or f'event {anchor.seq}'}"
+    return f"{action}from {source}"
 
 
 def against_floor(state: RunState) -> str:
     """How the best stage compares with the floor or, where no model works against one, the first stage."""
     floor = state.floor_to_beat
-    best, rival = state.best, floor or state.stage(1)
+    best = state.best
+    rival = floor or state.stage(1)
     if best is None or rival is None:
         return ""
     name = f"the {'floor' if floor else 'first stage'}, {format_score(rival.score)}"
@@ -141,7 +139,8 @@ def against_floor(state: RunState) -> str:
         return "nothing has beaten the floor" if floor else ""
     lead = abs(best.score - rival.score)
     amount = f"{lead / abs(rival.score):.1%}" if rival.score else format_score(lead)
-    return f"{amount} better than {name}" + ", but within noise" * (lead < (best.evidence.std_error or 0))
+    caveat = ", but within noise" if lead < (best.evidence.std_error or 0) else ""
+    return f"{amount} better than {name}{caveat}"
 
 
 def why_ended(ending: ev.ResearchEnded) -> str:
@@ -161,7 +160,7 @@ def why_paused(pause: ev.PauseRequested) -> str:
     return f"{PAUSES[pause.reason]}. {pause.detail}".strip()
 
 
-def standing(now: RunCondition, state: RunState) -> str:
+def status_sentence(now: RunCondition, state: RunState) -> str:
     """Whether the run is working, and if not, why."""
     after = f"{now} after {format_duration(state.clock_ms)}"
     if now == "ended" and state.ending:
@@ -174,72 +173,3 @@ def standing(now: RunCondition, state: RunState) -> str:
         doing = {"closing": ", and making the final answer", "pausing": ", and pausing"}.get(state.status, "")
         return f"running for {format_duration(state.clock_ms)}{doing}."
     return f"{after}: its process is gone."
-
-
-def next_steps(history: History, state: RunState, now: RunCondition) -> dict[str, str]:
-    """Commands worth typing, and what each is for."""
-    run = shlex.quote(str(history.path))
-    look = {f"eventflow ui {run}": "see how it came about"}
-    if now == "running":
-        return {f"eventflow status {run} --watch": "follow it", f"eventflow stop {run}": "end it early"}
-    if history.folder is None:
-        return look
-    if now != "ended":
-        refused = state.pause and state.pause.reason == "refused"
-        return {f"eventflow resume {run}": "go on, with that mended" if refused else "go on"} | look
-    if not state.stages:
-        look = {f"eventflow log {run}": "see what went wrong"}
-    elif state.task.predicts:
-        look[f"eventflow predict {run} --data FILE --out FILE"] = "predict new rows"
-    assert state.ending is not None
-    cause = state.ending.cause
-    flag = RAISE_TO_GO_ON.get(state.ending.reason, "")
-    if cause and (option := CAUSES[cause].option):
-        total = "" if state.ending.reason == "patience" else flag
-        look[f"eventflow resume {run} {option} {total}".rstrip()] = "go on, with that mended"
-    elif flag and not (cause and state.ending.reason == "patience"):
-        look[f"eventflow resume {run} {flag}"] = "go on, with a higher total"
-    elif state.researcher.sets_floor and state.stages:
-        why = (
-            "let a model improve on it"
-            if state.researcher.searches
-            else "improving on the floor needs --model"
-        )
-        look[f"eventflow resume {run} --model NAME"] = why
-    return look
-
-
-def outcome(history: History, state: RunState) -> str:
-    """What was found, where it is, and what to type next."""
-    now = condition(history, state)
-    lines = [f"{history.path}: {standing(now, state)}"]
-    if now != "running" or state.stages:
-        lines += ["", *validation(state)]
-    if state.resources.calls:
-        lines.append(f"Cost: {format_cost(state.resources.cost)}, for {spending(state.resources)}.")
-    return printable("\n".join([*lines, whereabouts(history, state, now)]))
-
-
-def report_path(run: Path, state: RunState) -> Path:
-    """The artifact keeps its name, even if that is ours."""
-    return (
-        run / "result" / ("eventflow-report.html" if state.task.artifact == "report.html" else "report.html")
-    )
-
-
-def whereabouts(history: History, state: RunState, now: RunCondition) -> str:
-    lines = []
-    if state.answer and history.folder and history.folder.result.exists():
-        lines += ["", f"Result: {history.folder.result / state.task.artifact}"]
-        if now == "ended" and (report := report_path(history.path, state)).is_file():
-            lines.append(f"Report: {report}")
-    lines += ["", "Next:", *(f"  {line}  # {why}" for line, why in next_steps(history, state, now).items())]
-    return printable("\n".join(lines))
-
-
-def stored(history: History, state: RunState) -> str:
-    total = f"{count(state.seq, 'event')}, {format_size(history.blobs.stored_bytes())}"
-    if (shares := stored_for(history, state)) is None:
-        return f"{total}; `eventflow gc --dry-run` says what can be dropped"
-    held = ", ".join(f"{name} {format_size(size)}" for name, size in shares.items() if size)
-    return f"{total}\nuncompressed: {held}"

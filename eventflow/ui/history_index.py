@@ -1,4 +1,4 @@
-"""What the pages need of a run's past, kept up with a live log."""
+"""An index of a run's past for the pages: gate decisions, time spans and checkpoints of the state."""
 
 import pickle
 import threading
@@ -13,14 +13,17 @@ from eventflow.core import events as ev
 from eventflow.core.budget import Resources
 from eventflow.core.state import RunState
 from eventflow.store.history import History
-from eventflow.ui.lines import NEWS, describe
+from eventflow.ui.event_lines import NEWS, describe
 
 _CHECKPOINT_EVENTS = 2_000
 _MAX_CHECKPOINTS = 200
+_BATCH_EVENTS = 20_000
 _CHARTED = (ev.ModelReplied, ev.ModelFailed, ev.GateDecided, ev.LeaseGranted, ev.LeaseReleased)
 
 
-class Verdict(NamedTuple):
+class GateRecord(NamedTuple):
+    """A gate decision, with the evaluation that it judged."""
+
     seq: int
     gate: ev.GateDecided
     evaluated: ev.Evaluated
@@ -28,14 +31,16 @@ class Verdict(NamedTuple):
     tokens: int
 
 
-class Chronicle:
-    """Safe to share between threads: its lists only grow, and each caller gets a state of its own."""
+class HistoryIndex:
+    """Follows a live log. Thread-safe: its lists only grow, and each caller gets a state of its own."""
 
     def __init__(self, history: History) -> None:
         self.history = history
-        self.verdicts: list[Verdict] = []
+        self.verdicts: list[GateRecord] = []
         self.spans: dict[tuple[str | None, str], list[tuple[int, int]]] = defaultdict(list)
-        self._state, self._spent, self._read = history.state(), Resources(), 0
+        self._state = history.state()
+        self._spent = Resources()
+        self._indexed_seq = 0
         self._granted_ms: dict[int, int] = {}
         self._checkpoints: dict[int, bytes] = {}
         self._lock = threading.Lock()
@@ -43,15 +48,15 @@ class Chronicle:
     def present(self) -> tuple[RunState, RunCondition]:
         with self._lock:
             now = condition(self.history, self._state)
-            sql = f"SELECT seq, payload FROM events WHERE {_among(_CHARTED)} AND seq > ? AND seq <= ?"
-            while self._read < self._state.seq:
-                upto = min(self._read + 20_000, self._state.seq)
-                for seq, payload in sorted(self.history.db.query(sql, (self._read, upto))):
-                    self._note(seq, ev.decode(payload))
-                self._read = upto
+            sql = f"SELECT seq, payload FROM events WHERE {_type_in(_CHARTED)} AND seq > ? AND seq <= ?"
+            while self._indexed_seq < self._state.seq:
+                upto = min(self._indexed_seq + _BATCH_EVENTS, self._state.seq)
+                for seq, payload in sorted(self.history.db.query(sql, (self._indexed_seq, upto))):
+                    self._index(seq, ev.decode(payload))
+                self._indexed_seq = upto
             return pickle.loads(pickle.dumps(self._state)), now
 
-    def _note(self, seq: int, event: ev.Event) -> None:
+    def _index(self, seq: int, event: ev.Event) -> None:
         match event:
             case ev.ModelReplied() | ev.ModelFailed():
                 self.spans[event.worker, "model"].append((event.clock_ms - event.elapsed_ms, event.clock_ms))
@@ -64,9 +69,10 @@ class Chronicle:
                     (self._granted_ms.pop(event.holder_seq), event.clock_ms)
                 )
             case ev.GateDecided():
-                evaluated, spent = self.history.event(event.evaluation_seq), self._spent
+                evaluated = self.history.event(event.evaluation_seq)
+                spent = self._spent
                 assert isinstance(evaluated, ev.Evaluated)
-                self.verdicts.append(Verdict(seq, event, evaluated, spent.known_cost, spent.tokens))
+                self.verdicts.append(GateRecord(seq, event, evaluated, spent.known_cost, spent.tokens))
 
     def state_at(self, seq: int) -> RunState:
         """Folds from the nearest checkpoint, and leaves new ones on the way, so that the slider is quick."""
@@ -80,9 +86,10 @@ class Chronicle:
     def latest(
         self, before: int, kinds: Sequence[type[ev.Event]], words: str = "", worker: str = ""
     ) -> Iterator[tuple[int, ev.Event]]:
-        """The events before one, newest first. `words` is sought in payloads, and in the lines of news."""
+        """The events before one, newest first. Searches payloads and progress lines for `words`."""
+        # The unary plus keeps SQLite off the index on type, so that it scans by seq and stops early.
         sql = f"""SELECT seq, payload, instr(lower(payload), lower(:words)) AS hit FROM events
-            WHERE seq < :before AND +{_among(kinds)} AND :worker IN ('', worker) AND (hit OR {_among(NEWS)})
+            WHERE seq < :before AND +{_type_in(kinds)} AND :worker IN ('', worker) AND (hit OR {_type_in(NEWS)})
             ORDER BY seq DESC LIMIT 200"""
         given = {"words": msgspec.json.encode(words)[1:-1].decode(), "worker": worker}
         while page := self.history.db.query(sql, given | {"before": before}):
@@ -93,5 +100,5 @@ class Chronicle:
             before = page[-1][0]
 
 
-def _among(kinds: Sequence[type[ev.Event]]) -> str:
+def _type_in(kinds: Sequence[type[ev.Event]]) -> str:
     return f"type IN ({', '.join(repr(kind.__struct_config__.tag) for kind in kinds)})"

@@ -1,0 +1,80 @@
+"""What is printed when a run halts: what it found, where that is, and what to type next."""
+
+import shlex
+from pathlib import Path
+
+from eventflow.audit.status import RunCondition, condition
+from eventflow.core import events as ev
+from eventflow.core.budget import RAISE_TO_GO_ON
+from eventflow.core.state import RunState
+from eventflow.runtime.result.summary import validation
+from eventflow.store.history import History
+from eventflow.ui.phrases import CAUSES, format_cost, spending, status_sentence
+
+
+def outcome(history: History, state: RunState) -> str:
+    now = condition(history, state)
+    lines = [f"{history.path}: {status_sentence(now, state)}"]
+    if now != "running" or state.stages:
+        lines += ["", *validation(state)]
+    if state.resources.calls:
+        lines.append(f"Cost: {format_cost(state.resources.cost)}, for {spending(state.resources)}.")
+    lines.append(result_and_next_steps(history, state, now))
+    return "\n".join(lines)
+
+
+def report_path(run: Path, state: RunState) -> Path:
+    """The report takes another name if the task's artifact is itself called report.html."""
+    name = "eventflow-report.html" if state.task.artifact == "report.html" else "report.html"
+    return run / "result" / name
+
+
+def result_and_next_steps(history: History, state: RunState, now: RunCondition) -> str:
+    lines = []
+    if state.answer and history.folder and history.folder.result.exists():
+        lines += ["", f"Result: {history.folder.result / state.task.artifact}"]
+        report = report_path(history.path, state)
+        if now == "ended" and report.is_file():
+            lines.append(f"Report: {report}")
+    lines += ["", "Next:"]
+    for command, purpose in _next_steps(history, state, now).items():
+        lines.append(f"  {command}  # {purpose}")
+    return "\n".join(lines)
+
+
+def _next_steps(history: History, state: RunState, now: RunCondition) -> dict[str, str]:
+    """Commands worth typing, and what each is for."""
+    run = shlex.quote(str(history.path))
+    if now == "running":
+        return {f"eventflow status {run} --watch": "follow it", f"eventflow stop {run}": "end it early"}
+    steps = {f"eventflow ui {run}": "see how it came about"}
+    if history.folder is None:
+        return steps
+    if now != "ended":
+        refused = state.pause and state.pause.reason == "refused"
+        return {f"eventflow resume {run}": "go on, with that fixed" if refused else "go on"} | steps
+    if not state.stages:
+        steps = {f"eventflow log {run}": "see what went wrong"}
+    elif state.task.predicts:
+        steps[f"eventflow predict {run} --data FILE --out FILE"] = "predict new rows"
+    assert state.ending is not None
+    if resume := _useful_resume(state, state.ending):
+        options, purpose = resume
+        steps[f"eventflow resume {run} {options}"] = purpose
+    return steps
+
+
+def _useful_resume(state: RunState, ending: ev.ResearchEnded) -> tuple[str, str] | None:
+    """The options with which an ended run could get further, and what they are for."""
+    higher_limit = RAISE_TO_GO_ON.get(ending.reason, "")
+    if ending.cause and ending.reason == "patience":
+        higher_limit = ""  # More patience would only meet the same cause again.
+    if ending.cause and (fix := CAUSES[ending.cause].option):
+        return f"{fix} {higher_limit}".rstrip(), "go on, with that fixed"
+    if higher_limit:
+        return higher_limit, "go on, with a higher total"
+    if not (state.researcher.sets_floor and state.stages):
+        return None
+    if state.researcher.searches:
+        return "--model NAME", "let a model improve on it"
+    return "--model NAME", "improving on the floor needs --model"
