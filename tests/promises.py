@@ -26,6 +26,7 @@ class WorkerBook:
     stray: bool = False
     researcher: str | None = None
     to_beat: float | None = None
+    measurements: int = 0  # Of its latest submission.
     commands: dict = field(default_factory=dict)
     open_calls: list = field(default_factory=list)
     waiting_since_ms: int | None = None
@@ -48,6 +49,9 @@ class Promises:
         self.cost = 0.0
         self.evaluated = {}
         self.stages = []  # The researcher, artifact and score of each.
+        self.parents = {}
+        self.withdrawn = set()
+        self.seeds_used = set()
         self.valid_artifacts = set()
         self.longest_command_ms = 0
         self.blend_owed = False
@@ -87,6 +91,8 @@ class Promises:
         self._keep_leases(event)
         self._keep_the_run(event)
         self._keep_the_final_answer(event)
+        self._keep_measurements(event)
+        self._keep_withdrawals(event)
         if event.worker:
             self._keep_the_workspace(event, self.workers[event.worker])
             self._keep_calls(event, self.workers[event.worker])
@@ -161,12 +167,45 @@ class Promises:
                 self.reruns_owed.discard(event.evaluation_seq)
             case ev.RunEnded():
                 left_ms = (self.options.time_ms or 10**12) - event.clock_ms
-                if self.stages and left_ms > 0:
+                if len(self.stages) > len(self.withdrawn) and left_ms > 0:
                     assert not self.blend_owed, "no blend, though there was time"
                 if left_ms > self.longest_command_ms:
                     assert not self.reruns_owed, "no rerun, though there was time"
             case ev.CommandFinished():
                 self.longest_command_ms = max(self.longest_command_ms, event.usage.elapsed_ms)
+
+    def _keep_measurements(self, event):
+        match event:
+            case ev.EvaluationRequested():
+                self.workers[event.worker].measurements = 1
+                self.seeds_used.add(event.seed)
+            case ev.MeasurementRequested(purpose="claim"):
+                assert event.seed not in self.seeds_used, "the claim uses a seed that chose something"
+                assert event.stage not in self.withdrawn
+            case ev.MeasurementRequested():
+                self.seeds_used.add(event.seed)
+            case ev.Measured(stage=None):
+                self.workers[event.worker].measurements += 1
+                assert self.workers[event.worker].measurements <= self.options.repeats, "too many repeats"
+            case ev.ClaimMade() if event.claim.verdict == "better":
+                assert 0 < event.claim.low <= event.claim.gain <= event.claim.high
+
+    def _keep_withdrawals(self, event):
+        match event:
+            case ev.StagesWithdrawn() if event.stages:
+                self.withdrawn.update(event.stages)
+                orphans = {stage for stage, parent in self.parents.items() if parent in self.withdrawn}
+                assert orphans <= self.withdrawn, "a descendant of a withdrawn stage stays"
+                self.since_ms = event.clock_ms
+                self.blend_owed = False
+                self.reruns_owed = set()
+                for worker in self.workers.values():
+                    worker.to_beat = None
+            case ev.BranchOpened():
+                assert event.anchor.stage not in self.withdrawn, "work goes on from a withdrawn stage"
+            case ev.GateDecided() if event.accepted:
+                assert event.parent not in self.withdrawn, "a stage is built on a withdrawn one"
+                self.parents[event.stage] = event.parent
 
     def _keep_the_workspace(self, event, worker):
         match event:
@@ -224,12 +263,17 @@ class Promises:
                     self.reruns_owed = set()
             case ev.GateDecided() if event.accepted:
                 self._accepted(event, self.evaluated[event.evaluation_seq], worker)
+            case ev.GateDecided() if event.trace[-1].name == "sound":
+                self.blend_owed = False
 
     def _accepted(self, verdict, evaluated, worker):
         score, rival = evaluated.evidence.score, worker.to_beat
         assert evaluated.evidence.valid and evaluated.artifact and not evaluated.task_change
         assert evaluated.artifact not in {artifact for _, artifact, _ in self.stages}, "a duplicate stage"
-        assert rival is None or self.prefer(score, rival) == score != rival, "a stage that is no better"
+        if verdict.score is None:
+            assert rival is None or self.prefer(score, rival) == score != rival, "a stage that is no better"
+        else:
+            score = verdict.score
         assert verdict.stage == len(self.stages) + 1, "a stage number is skipped or reused"
         self.stages.append((worker.researcher, evaluated.artifact, score))
         worker.to_beat = score
@@ -249,6 +293,10 @@ class Promises:
             self.calls,
             round(self.cost, 6),
         )
-        assert (state.answer is None) == (not self.stages), "a stage, but no answer"
-        if self.stages:
-            assert state.best.score == self.prefer(*(score for _, _, score in self.stages))
+        sound = [score for number, (_, _, score) in enumerate(self.stages, 1) if number not in self.withdrawn]
+        assert (state.answer is None) == (not sound), "a stage, but no answer"
+        if sound:
+            assert state.best.number not in self.withdrawn
+            assert self.withdrawn.isdisjoint(member.stage for member, _ in state.answer.members)
+        if sound and not self.options.repeats:
+            assert state.best.score == self.prefer(*sound)

@@ -21,7 +21,7 @@ from tests.given import run_started
 from tests.promises import Promises
 
 MAX_EVENTS = 20_000
-NEVER_MS = 10**15
+HOUR_MS = 3_600_000
 
 
 class Crash(Exception):
@@ -56,6 +56,8 @@ def _first_event(rng):
             {"max_total_tokens": 90_000},
         ]
     )
+    if task["rebuild"]:
+        options["repeats"] = rng.choice([None, 2, 5, 5])
     if (table or task["baseline"]) and rng.random() < 0.2:
         options |= {"model": "baseline", "team": "solo"}
     return run_started(task=task, cpus=rng.choice([1, 2, 8]), gpus=rng.choice([0, 0, 2]), **options)
@@ -72,6 +74,8 @@ class Simulation:
         self.crash_chance = self.rng.choice([0, 0.002, 0.02])
         self.fault_chance = self.rng.choice([0, 0.05, 0.3])
         self.resumes_left = self.rng.choice([0, 3, 20])
+        self.noise = self.rng.choice([0, 0.1, 0.3])
+        self.true_scores = {}
 
     def run(self):
         while True:
@@ -129,7 +133,7 @@ class Simulation:
         if self.resumes_left <= 0 or (state.status == "ended" and rng.random() < 0.7):
             return False
         self.resumes_left -= 1
-        if rng.random() < 0.2 and self.rewind():
+        if (rng.random() < 0.2 and self.rewind()) or (rng.random() < 0.1 and self.withdraw()):
             return True
         options, team = state.options, state.setup.team
         if rng.random() < 0.4:
@@ -156,6 +160,12 @@ class Simulation:
         self.record(ev.RewindRequested(worker=worker.name, ref="any", anchor=anchor))
         return True
 
+    def withdraw(self):
+        if not self.state.stages:
+            return False
+        self.record(ev.WithdrawalRequested(stage=self.rng.choice(self.state.stages).number, reason="a leak"))
+        return True
+
     def advance(self):
         state, rng = self.state, self.rng
         effect = min(self.due, key=self.due.get, default=None)
@@ -164,11 +174,16 @@ class Simulation:
         timer_ms = budget.next_deadline_ms(state)
         if not state.halted and (effect is None or timer_ms <= self.due[effect]):
             self.clock_ms = timer_ms
-            if not waiting and not state.options.time_ms and self.due[effect] == NEVER_MS:
+            retrying = any(
+                one.outage and one.outage.retry_at_ms >= timer_ms for one in state.workers.values()
+            )
+            if not retrying and not state.options.time_ms and self.due[effect] > timer_ms + HOUR_MS:
                 self.clock_ms += 600_000  # Nothing but endless jobs: hours pass in a few heartbeats.
             return self.record(ev.Heartbeat())
         if not state.halted:
             self.clock_ms = max(self.clock_ms, self.due[effect])
+        if rng.random() < 0.004 and self.withdraw():
+            return None
         if state.status == "researching" and rng.random() < 0.01:
             if rng.random() < 0.5 and self.rewind():
                 return None
@@ -179,7 +194,7 @@ class Simulation:
             return self.record(rng.choice(requests))
         self.due[effect] = self.clock_ms + rng.choice([1, 300, 2_000])
         worker = state.workers.get(effect.worker)
-        on_node = worker and worker.workspace.slot and effect.kind not in ("turn", "evaluate")
+        on_node = worker and worker.workspace.slot and effect.kind not in ("turn", "evaluate", "measure")
         if on_node and rng.random() < self.fault_chance / 5:
             return self.record(ev.WorkerLost(worker=worker.name))
         return self.record(replace(getattr(self, effect.kind)(worker, effect.seq), worker=effect.worker))
@@ -205,7 +220,7 @@ class Simulation:
         command = self.state.commands[seq]
         if command.process is None:
             if command.request.background and self.rng.random() < 0.2:
-                self.due[Effect("command", seq, worker.name)] = NEVER_MS
+                self.due[Effect("command", seq, worker.name)] = self.clock_ms + command.request.timeout_ms
             return ev.CommandStarted(command_seq=seq, process=Process(host="here", pid=seq, started=0))
         outcome = self.rng.choice(["timed_out", "out_of_memory", "stalled"]) if self.faulty() else "exited"
         code = int(self.faulty()) if outcome == "exited" else None
@@ -243,6 +258,7 @@ class Simulation:
             worker.request,
             round(self.rng.uniform(0.4, 0.6) if self.faulty() else self.rng.random(), 2),
         )
+        self.true_scores[request.tree] = score
         evidence = (
             Evidence(valid=False) if self.faulty() else Evidence(valid=True, score=score, std_error=0.05)
         )
@@ -254,6 +270,18 @@ class Simulation:
             artifact_kind="link" if self.faulty() and not evidence.valid else "file",
             task_change="evaluate.py has changed" if self.faulty() and self.faulty() else None,
             evidence=evidence,
+        )
+
+    def measure(self, worker, seq):
+        request = worker.request if worker else self.state.final.request
+        score = (
+            None
+            if self.faulty() and self.faulty()
+            else self.true_scores[request.tree] + self.rng.gauss(0, self.noise)
+        )
+        usage = Usage(elapsed_ms=300)
+        return ev.Measured(
+            purpose=request.purpose, stage=request.stage, seed=request.seed, score=score, usage=usage
         )
 
     def blend(self, worker, seq):

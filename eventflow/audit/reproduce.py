@@ -17,6 +17,9 @@ from eventflow.compute.run_once import StoredTree, run_once
 from eventflow.compute.sandbox import enforcement
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
+from eventflow.core.estimates import t_quantile
+from eventflow.core.noise import is_noisy
+from eventflow.core.state import RunState
 from eventflow.core.options import Options
 from eventflow.core.units import clip
 from eventflow.core.values import Evidence, Pool
@@ -74,11 +77,12 @@ def reproduce(
         sandbox = replace(sandbox, hidden=(*sandbox.hidden, str(history.path.resolve())))
         with History(Database.create(home.database), home) as scratch:
             history.blobs.copy_to(scratch.blobs, trees.reachable(history.blobs, [at.tree]))
-            launch = _launch(at, command, pool, options)
+            seed = options.seed if evaluated.seed is None else evaluated.seed
+            launch = _launch(at, command, pool, options, seed)
             artifact, evidence = asyncio.run(_run(scratch, at.tree, task, sandbox, launch))
     recorded = evaluated.evidence.score
     score = evidence.score
-    noise = max(evaluated.evidence.std_error or 0.0, at.state.policy.least_gain)
+    noise = max(_tolerance(history.state(), evaluated.evidence), at.state.policy.least_gain)
     verdict: ReproductionVerdict
     if score is None or not math.isclose(score, recorded, abs_tol=noise):
         verdict = "different"
@@ -102,6 +106,13 @@ def reproduce(
     )
 
 
+def _tolerance(state: RunState, evidence: Evidence) -> float:
+    """How far two measurements of one tree lie apart 95 times in 100, where the run has measured that."""
+    if is_noisy(state):
+        return t_quantile(state.noise.degrees) * math.sqrt(2) * state.noise.std_dev
+    return evidence.std_error or 0.0
+
+
 def _options(history: History, recorded: Options, given: dict[str, Any]) -> Options:
     if "ray" in given:
         raise EventflowError("`reproduce` runs on this machine. Leave out --ray, and run it on a node.")
@@ -113,13 +124,14 @@ def _options(history: History, recorded: Options, given: dict[str, Any]) -> Opti
     return with_absolute_paths(replace(options, **given))
 
 
-def _launch(at: Moment, command: str, pool: Pool, options: Options) -> Launch:
+def _launch(at: Moment, command: str, pool: Pool, options: Options, seed: int) -> Launch:
     return Launch(
         id=0,
         command=command,
         timeout_ms=max(at.state.policy.command_timeout_ms, 2 * at.state.resources.command_ms),
         cpus=pool.cpus,
         gpus=pool.gpus,
+        seed=seed,
         stall_ms=at.state.policy.stall_ms,
         memory_bytes=options.memory_bytes,
         disk_bytes=options.disk_bytes,
@@ -140,7 +152,7 @@ async def _run(
         tree = Snapshotter(result.folder, blobs).capture(trees.empty_tree(blobs), [name]).tree
     temp = scratch.path / "scoring"
     temp.mkdir()
-    entry, evidence, _ = await score_tree(blobs, tree, task, sandbox, launch.cpus, launch.gpus, temp)
+    entry, evidence, _ = await score_tree(blobs, tree, task, sandbox, launch.cpus, launch.gpus, temp, launch.seed)
     return entry.hash if entry else None, evidence
 
 

@@ -12,6 +12,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.refs import anchor_of, parse_ref, stage_at
 from eventflow.core.researchers import researcher_for
 from eventflow.core.stages import Stage
+from eventflow.core.withdrawals import sound_anchor
 
 if TYPE_CHECKING:
     from eventflow.core.state import RunState, Worker
@@ -39,14 +40,14 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
         ev.BranchOpened, worker=worker.name, branch=len(state.branches) + 1, researcher=researcher.name
     )
     if rewind := worker.next_branch.rewind:
-        return opened(trigger="user", anchor=rewind, action="continue", chosen_by="user")
+        return opened(trigger="user", anchor=sound_anchor(state, rewind), action="continue", chosen_by="user")
     if cause in ("start", "handover"):
         floor = state.floor
         if floor and state.traits[floor.researcher].starting_point:
             return opened(trigger=cause, anchor=floor.anchor, action="continue", chosen_by="rule")
         return opened(trigger=cause, anchor=state.start, action="redirect", chosen_by="rule")
     choice = worker.next_branch.choice
-    if choice and (anchor := _chosen_anchor(state, worker, choice)):
+    if choice and (anchor := _chosen_anchor(state, worker, choice)) and anchor.stage not in state.withdrawn:
         return opened(
             trigger=cause,
             anchor=anchor,
@@ -56,7 +57,7 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
             bottleneck=choice.bottleneck,
             plan=choice.plan,
         )
-    if cause == "timebox" and not state.stages:
+    if cause == "timebox" and state.best is None:
         # Slow work towards a first result is not thrown away for want of an answer.
         here = anchor_of(state, worker)
         return opened(trigger=cause, anchor=here, current=True, action="continue", chosen_by="rule")
@@ -84,7 +85,7 @@ def _fallback(state: RunState, worker: Worker) -> tuple[Stage | None, Literal["c
     own = [branch for branch in state.branches if branch.opened.researcher == researcher]
     early = share_spent(state) < _EARLY
     drafts = sum(branch.opened.anchor.stage is None and not branch.opened.current for branch in own)
-    if not state.stages or (early and drafts < state.policy.drafts + state.options.workers - 1):
+    if state.best is None or (early and drafts < state.policy.drafts + state.options.workers - 1):
         return None, "redirect"
     heads = state.ranked([stage for branch in state.branches if (stage := state.stage(branch.best))])
     taken = {other.stage for other in state.workers.values() if other is not worker}

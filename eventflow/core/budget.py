@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from eventflow.core import events as ev
+from eventflow.core.noise import claim_ms
 from eventflow.core.options import DEFAULT_TIME_MS
 from eventflow.core.researchers import floor_pending, floor_researcher
 from eventflow.core.values import Spend, Usage, gain
@@ -87,7 +88,7 @@ def charge_usage(state: RunState, worker: Worker, usage: Usage) -> None:
 
 
 def research_deadline_ms(state: RunState) -> int | None:
-    """Research stops early by what the final answer should take, but by at most a fifth of the time."""
+    """Research stops early by what the final answer and the claim should take, within a share of the time."""
     time_ms = state.options.time_ms
     if time_ms is None:
         return None
@@ -95,6 +96,8 @@ def research_deadline_ms(state: RunState) -> int | None:
     if state.task.refittable:
         # A rerun trains on a quarter more rows than the run that was timed.
         needed_ms += sum(member.elapsed_ms for member in state.candidates[:BLEND_MEMBERS]) * 3 // 2
+    if measuring_ms := claim_ms(state):
+        return time_ms - min(needed_ms + measuring_ms, time_ms // 3)
     return time_ms - min(needed_ms, time_ms // 5)
 
 

@@ -117,7 +117,7 @@ def on_command_finished(state: RunState, event: ev.CommandFinished) -> None:
     command = state.commands.pop(event.command_seq)
     leases.finish_with_lease(state, command.seq)
     _count(state, worker, event)
-    worker.workspace.count_command(command.request.command, event.usage.elapsed_ms)
+    worker.workspace.count_command(command.request.command)
     state.setbacks.count_command(event)
     trials.count_command(state, worker, event)
     if command.request.background:

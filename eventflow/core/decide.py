@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from eventflow.core import events as ev
 from eventflow.core import lifecycle, worker
+from eventflow.core.cautions import next_caution
 from eventflow.core.commands import end_commands
 from eventflow.core.leases import schedule
 from eventflow.core.state import RunState
+from eventflow.core.withdrawals import next_withdrawal
 
 POLICY_VERSION = 2
 
@@ -19,7 +21,9 @@ POLICY_VERSION = 2
 def decide(state: RunState) -> ev.Event | None:
     """One decision, or None when nothing can be done until the next input."""
     event = (
-        lifecycle.halt_research(state)
+        next_withdrawal(state)
+        or next_caution(state)
+        or lifecycle.halt_research(state)
         or end_commands(state)
         or schedule(state)
         or _move_a_worker(state)
@@ -47,6 +51,8 @@ def substance(event: ev.Event) -> ev.Event:
             return replace(event, detail="")
         case ev.EvaluationRequested():
             return replace(event, summary="")
+        case ev.CautionRaised():
+            return replace(event, message="")
         case ev.ToolCalled():
             return replace(event, subject="")
     return event

@@ -11,7 +11,7 @@ from eventflow.core.workspace import unplaced
 
 Kind = Literal[
     "place", "restore", "turn", "tool", "capture", "undo", "evaluate", "command", "stop", "gc", "blend",
-    "rerun", "mix",
+    "rerun", "mix", "measure",
 ]  # fmt: skip
 
 _IN_WORKSPACE: dict[Phase, Kind] = {
@@ -20,10 +20,12 @@ _IN_WORKSPACE: dict[Phase, Kind] = {
     "capturing": "capture",
     "undoing": "undo",
 }
+_SCORING: dict[Phase, Kind] = {"evaluating": "evaluate", "measuring": "measure"}
 _FINAL: dict[type[ev.Event], Kind] = {
     ev.BlendRequested: "blend",
     ev.RerunRequested: "rerun",
     ev.MixRequested: "mix",
+    ev.MeasurementRequested: "measure",
 }
 
 
@@ -58,6 +60,6 @@ def _of_worker(state: RunState, worker: Worker) -> list[Effect]:
         wanted.append(Effect(kind, worker.phase_seq, worker.name))
     if worker.turn and worker.phase in ("prompting", "thinking"):
         wanted.append(Effect("turn", worker.turn.seq, worker.name))
-    if worker.phase == "evaluating" and not queued(state, worker.phase_seq):
-        wanted.append(Effect("evaluate", worker.phase_seq, worker.name))
+    if worker.submission and worker.phase in _SCORING and not queued(state, worker.submission.lease_seq):
+        wanted.append(Effect(_SCORING[worker.phase], worker.phase_seq, worker.name))
     return wanted

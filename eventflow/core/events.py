@@ -16,11 +16,14 @@ from msgspec import field
 from eventflow.core.actions import ToolCall
 from eventflow.core.options import Options, Team
 from eventflow.core.values import (
+    Caution,
     Change,
+    Claim,
     Enforcement,
     Environment,
     Evidence,
     FailureKind,
+    Inheritance,
     Outcome,
     Pool,
     Process,
@@ -49,10 +52,11 @@ PauseReason = Literal[
     "crash",
     "fork",
 ]
+MeasuredFor = Literal["noise", "race", "claim"]
 SnapshotCause = Literal["work", "user", "recovery", "undo"]
 Refusal = Literal[
     "invalid", "skipped", "interrupted", "impossible", "no_such_job", "too_many_jobs", "jobs_running",
-    "needs_command", "no_such_role", "held_by_jobs", "still_running",
+    "needs_command", "no_such_role", "held_by_jobs", "still_running", "job_queued", "withdrawn",
 ]  # fmt: skip
 Cause = Literal[
     "service", "no_tool_calls", "cut_replies", "filtered_replies", "invalid_calls", "failing_commands",
@@ -97,6 +101,8 @@ class Setup(Value, frozen=True, kw_only=True):
     windows: dict[str, int] = {}  # The context window of each model, in tokens, where it is known.
     researchers: tuple[Traits, ...] = ()  # The one that sets the floor, if another follows; the run's own.
     remote: bool = False  # Workspaces are placed on the nodes of a cluster.
+    cautions: tuple[Caution, ...] = ()  # What the checks before the run found.
+    inheritance: Inheritance | None = None
 
 
 class Anchor(Value, frozen=True, kw_only=True):
@@ -185,6 +191,20 @@ class RewindRequested(Event, frozen=True, kw_only=True, tag="rewind_requested"):
 
     ref: str
     anchor: Anchor
+
+
+class WithdrawalRequested(Event, frozen=True, kw_only=True, tag="withdrawal_requested"):
+    """The user rejected a stage."""
+
+    stage: int
+    reason: str
+
+
+class StagesWithdrawn(Decision, frozen=True, kw_only=True, tag="stages_withdrawn"):
+    """That stage and those built on it are out of the best, the result, the prompts and the blend."""
+
+    stages: tuple[int, ...]
+    reason: str
 
 
 class StopRequested(Event, frozen=True, kw_only=True, tag="stop_requested"):
@@ -514,6 +534,7 @@ class EvaluationRequested(Decision, frozen=True, kw_only=True, tag="evaluation_r
     command: str | None = None
     cpus: int = 0
     gpus: int = 0
+    seed: int | None = None  # For the command that rebuilds it.
 
 
 class Evaluated(Event, frozen=True, kw_only=True, tag="evaluated"):
@@ -526,8 +547,41 @@ class Evaluated(Event, frozen=True, kw_only=True, tag="evaluated"):
     artifact_kind: Literal["file", "dir", "link"] | None = None
     task_change: str | None = None  # How the task differs from its fingerprints.
     newer_code: tuple[str, ...] = ()  # Code that was edited after the artifact was written.
+    seed: int | None = None
+    seed_edits: tuple[str, ...] = ()  # The fixed seeds that differ from those of the stage before.
     evidence: Evidence
     usage: Usage = Usage()
+
+
+class MeasurementRequested(Decision, frozen=True, kw_only=True, tag="measurement_requested"):
+    """A stage, or else the worker's submission, is rebuilt and scored once more, on this seed."""
+
+    purpose: MeasuredFor
+    tree: str
+    stage: int | None = None
+    rival: int | None = None  # The stage that the submission races.
+    seed: int
+    cpus: int
+    gpus: int
+
+
+class Measured(Event, frozen=True, kw_only=True, tag="measured"):
+    """The score of such a measurement, or the `problem` for which it has none."""
+
+    purpose: MeasuredFor
+    stage: int | None = None
+    seed: int
+    score: float | None = None
+    holdout: float | None = None
+    problem: str | None = None
+    usage: Usage = Usage()
+
+
+class NoiseLearned(Decision, frozen=True, kw_only=True, tag="noise_learned"):
+    """How much the first valid result's score varies from seed to seed. Zero means that it does not."""
+
+    std_dev: float
+    measurements: int
 
 
 class GateDecided(Decision, frozen=True, kw_only=True, tag="gate_decided"):
@@ -542,6 +596,26 @@ class GateDecided(Decision, frozen=True, kw_only=True, tag="gate_decided"):
     parent: int | None = None
     since_seq: int = 0  # The worker's edits after this event turned the parent into this result.
     within_noise: bool = False
+    measurements: int = 1
+    gain_error: float | None = None  # The standard error of its lead, from paired cases or from the noise.
+    # Where measurements are noisy: their mean, its standard error, and whether it is now the best stage.
+    score: float | None = None
+    std_error: float | None = None
+    best: bool | None = None
+
+
+class CautionRaised(Decision, frozen=True, kw_only=True, tag="caution_raised"):
+    """Something that a reader must know before trusting a stage or, with no stage, the whole run."""
+
+    kind: str
+    message: str
+    stage: int | None = None
+
+
+class ClaimMade(Decision, frozen=True, kw_only=True, tag="claim_made"):
+    """The run's last word on its best stage against its floor."""
+
+    claim: Claim
 
 
 class BlendRequested(Decision, frozen=True, kw_only=True, tag="blend_requested"):

@@ -39,6 +39,7 @@ class Candidate(Value, frozen=True, kw_only=True):
     score: float
     elapsed_ms: int  # How long it took to make.
     scoring_ms: int
+    sources: tuple[int, ...] = ()  # The stages that it descends or borrowed from.
 
     @property
     def name(self) -> str:

@@ -1,6 +1,6 @@
 """A run's life: it starts, researches, and then closes or pauses. A halted run can be resumed or rewound."""
 
-from eventflow.core import budget, disk, final_answer, trials, workspace
+from eventflow.core import budget, claims, disk, final_answer, trials, workspace
 from eventflow.core import events as ev
 from eventflow.core.conversation import resume_conversation
 from eventflow.core.errors import IllegalMoveError
@@ -63,13 +63,17 @@ def _close(state: RunState) -> ev.Event | None:
         return ev.WorkInterrupted() if budget.overdue(state) else None
     if not budget.overdue(state) and any(_still_at_work(state, one) for one in state.workers.values()):
         return None
-    return final_answer.next_final_step(state) or ev.RunEnded(reason=state.ending.reason)
+    if step := claims.next_measurement(state) or final_answer.next_final_step(state):
+        return step
+    if state.claim is None and (claim := claims.weigh(state)):
+        return ev.ClaimMade(claim=claim)
+    return ev.RunEnded(reason=state.ending.reason)
 
 
 def _still_at_work(state: RunState, worker: Worker) -> bool:
     if worker.phase in ("idle", "stopped"):
         return False
-    return worker.phase == "evaluating" or not workspace.unplaced(state, worker)
+    return worker.submission is not None or not workspace.unplaced(state, worker)
 
 
 def _pause(state: RunState) -> ev.Event | None:
@@ -123,6 +127,8 @@ def on_run_resumed(state: RunState, event: ev.RunResumed) -> None:
     state.changed_task_verdicts = 0
     state.disk.collected = False
     state.setbacks = Setbacks()
+    state.claim = None
+    state.examine_at = state.seq
     final_answer.start_over(state)
     if event.changed:
         state.models.clear()

@@ -6,7 +6,7 @@ from transitions import Machine
 
 Phase = Literal[
     "idle", "restoring", "ready", "prompting", "thinking", "acting", "waiting", "capturing", "undoing",
-    "evaluating", "judging", "stopped",
+    "evaluating", "judging", "measuring", "stopped",
 ]  # fmt: skip
 
 _MOVES: list[tuple[str, list[Phase], Phase]] = [
@@ -29,6 +29,10 @@ _MOVES: list[tuple[str, list[Phase], Phase]] = [
     ("writes_refused", ["ready"], "undoing"),
     ("evaluation_requested", ["ready"], "evaluating"),
     ("evaluated", ["evaluating"], "judging"),
+    ("measurement_requested", ["judging"], "measuring"),
+    ("measured", ["measuring"], "judging"),
+    ("noise_learned", ["judging"], "judging"),
+    ("work_interrupted", ["judging", "measuring"], "judging"),
     ("gate_decided", ["judging"], "ready"),
     ("role_delegated", ["ready"], "ready"),
     ("role_returned", ["ready"], "ready"),

@@ -26,6 +26,7 @@ class Options(Value, frozen=True, kw_only=True):
     max_stages: int | None = None
     stop_at_score: float | None = None
     patience: int = 10
+    repeats: int | None = None
 
     workers: int = 1
     team: str = "solo"

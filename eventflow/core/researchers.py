@@ -18,7 +18,8 @@ def floor_researcher(state: RunState) -> Traits | None:
 
 def floor_pending(state: RunState) -> bool:
     """Whether the run's own researcher has yet to take over."""
-    return not state.researcher.sets_floor and not state.floor_set
+    has_to_wait = not state.researcher.sets_floor or floor_researcher(state) is not None
+    return has_to_wait and not state.floor_set
 
 
 def researcher_for(state: RunState, worker: Worker) -> Traits | None:

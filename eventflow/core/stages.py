@@ -8,13 +8,14 @@ from zlib import crc32
 import msgspec
 
 from eventflow.core import events as ev
-from eventflow.core import final_answer, leases, trials
+from eventflow.core import final_answer, leases, noise, races, trials
 from eventflow.core.budget import Resources, charge_usage
 from eventflow.core.conversation import NOTE_CHARS, add_result
 from eventflow.core.final_answer import Candidate
 from eventflow.core.setbacks import Setbacks
 from eventflow.core.units import headline
 from eventflow.core.values import Evidence, Value
+from eventflow.core.withdrawals import sources_of
 from eventflow.core.workspace import submission_mark
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Card(Value, frozen=True, kw_only=True):
     rejected: tuple[Attempt, ...]
     within_noise: bool
     newer_code: tuple[str, ...]
+    seed_edits: tuple[str, ...]
 
 
 class Stage(Value, frozen=True, kw_only=True):
@@ -55,14 +57,32 @@ class Stage(Value, frozen=True, kw_only=True):
     artifact: str
     command: str | None
     evaluation_seq: int
-    score: float
-    evidence: Evidence
+    score: float  # If it was measured more than once, the mean.
+    std_error: float | None
+    evidence: Evidence  # Of its first measurement.
+    sources: tuple[int, ...]  # Its parent, and the stages that it borrowed from.
+    elapsed_ms: int  # Of the longest command that led to it.
+    scoring_ms: int
+    cpus: int  # That it was scored on.
     card: Card
     resources: Resources  # What its worker used since that worker's previous stage.
 
     @property
     def anchor(self) -> ev.Anchor:
         return ev.Anchor(seq=self.seq, tree=self.tree, stage=self.number)
+
+    def as_candidate(self) -> Candidate:
+        return Candidate(
+            evaluation_seq=self.evaluation_seq,
+            stage=self.number,
+            tree=self.tree,
+            artifact=self.artifact,
+            command=self.command,
+            score=self.score,
+            elapsed_ms=self.elapsed_ms,
+            scoring_ms=self.scoring_ms,
+            sources=self.sources,
+        )
 
 
 class Draft(msgspec.Struct, kw_only=True):
@@ -71,6 +91,7 @@ class Draft(msgspec.Struct, kw_only=True):
     since_seq: int = 0
     edited: list[str] = []
     rejected: list[Attempt] = []
+    borrowed: list[int] = []  # The stages that it has copied files from.
     resources: Resources = msgspec.field(default_factory=Resources)
     longest_ms: int = 0  # Of the commands since the last valid result.
 
@@ -94,17 +115,27 @@ def request_evaluation(
         command=command,
         cpus=cpus,
         gpus=min(state.task.evaluation_gpus, len(pool.gpus)),
+        seed=races.first_seed(state, worker) if state.task.rebuild else None,
     )
 
 
 def on_evaluation_requested(state: RunState, event: ev.EvaluationRequested) -> None:
+    state.worker_of(event).submission = races.Submission(request=event, lease_seq=state.seq)
     if event.cpus or event.gpus:
         leases.request_lease(state, event.worker, event.cpus, event.gpus)
 
 
 def on_evaluated(state: RunState, event: ev.Evaluated) -> None:
     worker = state.worker_of(event)
-    leases.finish_with_lease(state, worker.phase_seq)
+    submission = races.submission_of(worker)
+    submission.evaluated = event
+    submission.evaluation_seq = state.seq
+    evidence = event.evidence
+    submission.alone = [
+        noise.Sample(seed=submission.request.seed, score=evidence.score, holdout=evidence.holdout)
+    ]
+    if noise.repeats(state) == 1:  # Otherwise a race may follow, on the same lease.
+        leases.finish_with_lease(state, submission.lease_seq)
     charge_usage(state, worker, event.usage)
     worker.workspace.submitted = submission_mark(state, worker)
     state.evaluation_ms = event.usage.elapsed_ms
@@ -112,8 +143,10 @@ def on_evaluated(state: RunState, event: ev.Evaluated) -> None:
 
 def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
     worker = state.worker_of(verdict)
-    evaluated = worker.request
-    assert isinstance(evaluated, ev.Evaluated) and verdict.evaluation_seq == worker.phase_seq
+    submission = races.submission_of(worker)
+    evaluated = submission.evaluated
+    assert evaluated is not None and verdict.evaluation_seq == submission.evaluation_seq
+    leases.finish_with_lease(state, submission.lease_seq)
     candidate = _candidate(worker, evaluated, verdict)
     state.task_change = evaluated.task_change
     state.changed_task_verdicts = state.changed_task_verdicts + 1 if evaluated.task_change else 0
@@ -131,6 +164,8 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
         trials.count_score(state, worker, evaluated, verdict.stage)
         final_answer.add_candidate(state, candidate)
         worker.draft.longest_ms = 0
+        if not state.researcher_at(worker).sets_floor:
+            state.tries += 1
         state.setbacks = Setbacks()
     else:
         state.setbacks.add("invalid_results", verdict.reason)
@@ -139,12 +174,15 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
         _add_stage(state, worker, evaluated, verdict, candidate)
     else:
         _add_attempt(state, worker, evaluated, verdict)
+    worker.submission = None
+    state.examine_at = state.seq
 
 
 def _candidate(worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided) -> Candidate | None:
     """The result, if it is valid."""
-    score = evaluated.evidence.score
-    if not evaluated.evidence.valid or score is None or evaluated.artifact is None or evaluated.task_change:
+    score = evaluated.evidence.score if verdict.score is None else verdict.score
+    last_check = verdict.trace[-1].name
+    if score is None or evaluated.artifact is None or last_check not in ("new", "room", "better"):
         return None
     return Candidate(
         evaluation_seq=verdict.evaluation_seq,
@@ -155,6 +193,7 @@ def _candidate(worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided)
         score=score,
         elapsed_ms=worker.draft.longest_ms,
         scoring_ms=evaluated.usage.elapsed_ms,
+        sources=sources_of(worker),
     )
 
 
@@ -173,6 +212,7 @@ def _add_stage(
     state: RunState, worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided, candidate: Candidate
 ) -> None:
     branch = state.branch(worker)
+    submission = races.submission_of(worker)
     number = len(state.stages) + 1
     assert verdict.parent is None or 0 < verdict.parent < number
     card = Card(
@@ -181,6 +221,7 @@ def _add_stage(
         rejected=tuple(worker.draft.rejected),
         within_noise=verdict.within_noise,
         newer_code=evaluated.newer_code,
+        seed_edits=evaluated.seed_edits,
     )
     stage = Stage(
         number=number,
@@ -195,21 +236,28 @@ def _add_stage(
         command=candidate.command,
         evaluation_seq=candidate.evaluation_seq,
         score=candidate.score,
+        std_error=verdict.std_error or evaluated.evidence.std_error,
         evidence=evaluated.evidence,
+        sources=candidate.sources,
+        elapsed_ms=candidate.elapsed_ms,
+        scoring_ms=candidate.scoring_ms,
+        cpus=submission.request.cpus,
         card=card,
         resources=worker.draft.resources,
     )
     state.stages.append(stage)
+    state.samples[number] = submission.race.own or submission.alone
     state.stage_of_artifact[stage.artifact] = number
     branch.rival = number
     branch.best = number
     worker.stage = number
     worker.draft = Draft(since_seq=state.seq)
+    is_best = state.beats(stage.score, state.best) if verdict.best is None else verdict.best
     if not state.researcher_at(worker).sets_floor:
         state.stages_above_floor += 1
     elif state.beats(stage.score, state.floor):
         state.floor_number = number
-    if state.beats(stage.score, state.best):
+    if is_best:
         state.best_number = number
         state.barren_branches = 0
         branch.made_best = True

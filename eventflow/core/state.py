@@ -12,6 +12,7 @@ from msgspec import field
 from eventflow.core import events as ev
 from eventflow.core.branches import Branch, NextBranch, Streaks
 from eventflow.core.budget import Resources
+from eventflow.core.claims import Confirmation
 from eventflow.core.commands import Command
 from eventflow.core.conversation import Thread
 from eventflow.core.disk import Disk
@@ -19,12 +20,14 @@ from eventflow.core.final_answer import Answer, Candidate, FinalSteps
 from eventflow.core.leases import LeaseRequest
 from eventflow.core.machine import Phase
 from eventflow.core.model_failures import ModelFacts, Outage
+from eventflow.core.noise import Noise, Sample
 from eventflow.core.options import Options, Policy, Role
+from eventflow.core.races import Submission
 from eventflow.core.setbacks import Setbacks
 from eventflow.core.stages import Draft, Stage
 from eventflow.core.trials import Ideas, Trial
 from eventflow.core.turns import Turn
-from eventflow.core.values import Pool, TaskInfo, Traits, gain
+from eventflow.core.values import Caution, Claim, Pool, TaskInfo, Traits, gain
 from eventflow.core.workspace import WorkspaceState
 
 Lifecycle = Literal["researching", "closing", "pausing", "paused", "ended"]
@@ -43,6 +46,7 @@ class Worker(msgspec.Struct, kw_only=True):
     threads: list[Thread] = []  # The lead's conversation, and a specialist's while one is at work.
     turn: Turn | None = None  # The open or latest one.
     outage: Outage | None = None
+    submission: Submission | None = None
     finished_jobs: dict[int, int] = {}  # The seq of the `command_finished` of each recent job.
     ideas: Ideas = field(default_factory=Ideas)
     draft: Draft = field(default_factory=Draft)
@@ -86,6 +90,20 @@ class RunState(msgspec.Struct, kw_only=True):
     task_change: str | None = None
     changed_task_verdicts: int = 0  # In a row.
     evaluation_ms: int = 0  # Of the latest.
+    tries: int = 0  # Valid results, less the floor's.
+
+    # noise.py, claims.py and cautions.py
+    noise: Noise = field(default_factory=Noise)
+    samples: dict[int, list[Sample]] = {}  # Each stage's measurements, less any that won it a race.
+    confirmation: Confirmation | None = None
+    claim: Claim | None = None
+    cautions: list[Caution] = []
+    examine_at: int = 1  # The latest event that could call for a caution.
+
+    # withdrawals.py
+    withdrawals_asked: list[ev.WithdrawalRequested] = []
+    withdrawals: list[ev.StagesWithdrawn] = []
+    withdrawn: dict[int, str] = {}  # The reason, by stage.
 
     # commands.py and leases.py
     commands: dict[int, Command] = {}

@@ -81,6 +81,8 @@ def _start(state: RunState, worker: Worker, action: Action) -> ev.Event:
             return _answer(state, worker, "needs_command")
         case Submit():
             return request_evaluation(state, worker, action.summary, action.command)
+        case Borrow() if action.stage in state.withdrawn:
+            return _answer(state, worker, "withdrawn")
         case Delegate():
             return _delegate(state, worker, action)
         case Finish() | Report():
@@ -146,6 +148,9 @@ def _look_after_job(state: RunState, worker: Worker, job: Job) -> ev.Event:
         return ev.ToolStarted(worker=worker.name)
     if job.action == "stop" and not running.stopping:
         return ev.CommandStopRequested(worker=worker.name, command_seq=job.id)
+    ahead = [one for one in state.commands_of(worker) if one.seq < job.id]
+    if job.action == "wait" and ahead and leases.queued(state, job.id):
+        return _answer(state, worker, "job_queued", ", ".join(str(one.seq) for one in ahead))
     return ev.CommandAwaited(worker=worker.name, command_seq=job.id)
 
 
@@ -177,6 +182,8 @@ def on_tool_finished(state: RunState, event: ev.ToolFinished) -> None:
     call.failed = not event.ok
     call.output_hash = crc32(event.output.encode())
     add_result(state, worker, len(event.output))
+    if event.ok and isinstance(call.call.action, Borrow):
+        worker.draft.borrowed.append(call.call.action.stage)
     if event.written:
         worker.workspace.written.append(event.written)
 

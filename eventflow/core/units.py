@@ -1,10 +1,12 @@
 """Durations, sizes, counts and scores, as people type and read them."""
 
+import math
 import re
 
 from eventflow.core.errors import EventflowError
 
 MAX_WORKERS = 1024
+MAX_REPEATS = 100
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,12})?"
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -52,8 +54,24 @@ def format_score(score: float) -> str:
 
 
 def format_error(error: float) -> str:
-    """A standard error, to two digits."""
-    return format_score(float(f"{error:.2g}"))
+    """A standard error or a standard deviation, to two digits."""
+    return format_within(error, error)
+
+
+def format_within(value: float, error: float | None) -> str:
+    """A figure with only the digits that its error supports: down to the error's second digit."""
+    if not error or not math.isfinite(error):
+        return format_score(value)
+    places = 1 - math.floor(math.log10(float(f"{error:.2g}")))
+    if not -15 < places < 12 or abs(value) >= 1e18:
+        digits = math.floor(math.log10(abs(value))) + places if value else 0
+        return f"{value:.{min(max(digits, 0), 15)}e}"
+    return f"{round(value, places) + 0.0:,.{max(places, 0)}f}"
+
+
+def format_estimate(value: float, error: float | None) -> str:
+    """As in `15,400,000 ± 1,800,000`. With no error, only the figure."""
+    return f"{format_within(value, error)} ± {format_error(error)}" if error else format_score(value)
 
 
 def clip(text: str, limit: int) -> str:

@@ -7,6 +7,7 @@ import msgspec
 Direction = Literal["minimize", "maximize"]
 SandboxMode = Literal["bwrap", "landlock", "none"]
 Outcome = Literal["exited", "timed_out", "out_of_memory", "stalled", "interrupted"]
+Basis = Literal["evaluator", "timed", "self-reported"]
 FailureKind = Literal[
     "transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted", "empty"
 ]
@@ -33,6 +34,8 @@ class TaskInfo(Value, frozen=True, kw_only=True):
     has_test_rows: bool = False
     baseline: str | None = None  # The command that sets the floor.
     rebuild: str | None = None  # The command that makes the artifact anew before each scoring.
+    repeats: int = 1  # The most times that it is run for one candidate, unless the user says otherwise.
+    basis: Basis = "evaluator"  # Where the score comes from.
     evaluation_gpus: int = 0
     ignore: tuple[str, ...] = ()
     git_prefix: str = ""  # The start folder's path in its repository, which a patch must name.
@@ -60,6 +63,48 @@ class Evidence(Value, frozen=True, kw_only=True):
     metrics: dict[str, float] = {}
     message: str = ""
     fault: str | None = None  # How the evaluator itself failed. For the user, never for a researcher.
+    # The score on each case, or on each of a few batches of them, in an order that never changes.
+    cases: tuple[float, ...] = ()
+    holdout_cases: tuple[float, ...] = ()
+    cases_problem: str | None = None  # Why the evaluator's cases are not used.
+    chance: float | None = None  # What a constant answer scores: on the holdout, if there is one.
+
+
+class Claim(Value, frozen=True, kw_only=True):
+    """What a run says of its best stage against its floor. A positive gain is an improvement."""
+
+    verdict: Literal["better", "unclear", "worse"]
+    gain: float
+    low: float | None = None  # The 95% interval of the gain. None where there is a `doubt` in its place.
+    high: float | None = None
+    basis: Basis
+    stage: int
+    score: float
+    floor: int
+    floor_score: float
+    on: Literal["search", "holdout", "seeds"] = "search"  # What those two scores were measured on.
+    count: int = 0  # Of the seeds.
+    exact: bool = False  # No noise or error is known, so the interval has no width.
+    doubt: (
+        Literal["unfinished", "no_gain", "too_few_measurements", "measured_once", "seed_changed"] | None
+    ) = None
+
+
+class Caution(Value, frozen=True, kw_only=True):
+    kind: str
+    message: str
+    stage: int | None = None  # None if it is about the whole run.
+
+
+class Inheritance(Value, frozen=True, kw_only=True):
+    """What a run took over from another, beside that run's best workspace."""
+
+    run: str
+    stage: int
+    summary: str
+    command: str | None
+    lessons: tuple[str, ...]
+    failed: tuple[str, ...]  # Ideas that were rejected or withdrawn, each with its reason.
 
 
 class Change(Value, frozen=True, kw_only=True):

@@ -8,7 +8,17 @@ rest: its workspace's, its conversation's and its branch's.
 from collections.abc import Callable
 from typing import Literal
 
-from eventflow.core import anchors, delegation, final_answer, leases, tool_calls, turns, workspace
+from eventflow.core import (
+    anchors,
+    claims,
+    delegation,
+    final_answer,
+    leases,
+    races,
+    tool_calls,
+    turns,
+    workspace,
+)
 from eventflow.core import events as ev
 from eventflow.core.branches import trigger
 from eventflow.core.budget import overdue, stages_full
@@ -102,6 +112,23 @@ def _when_evaluating(state: RunState, worker: Worker) -> ev.Event | None:
     return None
 
 
+def _when_judging(state: RunState, worker: Worker) -> ev.Event | None:
+    step = judge(state, worker)
+    if state.status != "pausing" or not isinstance(step, ev.MeasurementRequested):
+        return step
+    # The race goes on after the resume, and holds no lease until then.
+    holds_lease = races.submission_of(worker).lease_seq in state.lease_requests
+    return ev.WorkInterrupted(worker=worker.name) if holds_lease else None
+
+
+def _when_measuring(state: RunState, worker: Worker) -> ev.Event | None:
+    lease_seq = races.submission_of(worker).lease_seq
+    stuck = leases.waited_too_long(state, lease_seq, leases.LONGEST_WAIT_MS)
+    if state.status == "pausing" or overdue(state) or races.must_conclude(state, worker) or stuck:
+        return ev.WorkInterrupted(worker=worker.name)
+    return None
+
+
 def _act_or_end_branch(state: RunState, worker: Worker) -> ev.Event | None:
     if cause := trigger(state, worker):
         lesson = worker.next_branch.lesson or ""
@@ -136,7 +163,8 @@ _BY_PHASE: dict[Phase, Rule] = {
     "capturing": _in_workspace,
     "undoing": _in_workspace,
     "evaluating": _when_evaluating,
-    "judging": judge,
+    "judging": _when_judging,
+    "measuring": _when_measuring,
     "stopped": _wait,
 }
 _BY_WORKSPACE: dict[workspace.Condition, Rule] = {
@@ -160,6 +188,20 @@ _BY_BRANCH: dict[BranchState, Rule] = {
 }
 
 
+def on_measurement_requested(state: RunState, event: ev.MeasurementRequested) -> None:
+    if event.worker:
+        races.begin_measurement(state, state.worker_of(event), event)
+    else:
+        claims.begin_measurement(state, event)
+
+
+def on_measured(state: RunState, event: ev.Measured) -> None:
+    if event.worker:
+        races.end_measurement(state, state.worker_of(event), event)
+    else:
+        claims.end_measurement(state, event)
+
+
 def on_work_interrupted(state: RunState, event: ev.WorkInterrupted) -> None:
     if event.worker:
         _interrupt(state, state.worker_of(event), event.refusal)
@@ -170,7 +212,11 @@ def on_work_interrupted(state: RunState, event: ev.WorkInterrupted) -> None:
 
 
 def _interrupt(state: RunState, worker: Worker, refusal: ev.Refusal | None) -> None:
-    leases.finish_with_lease(state, worker.phase_seq)
+    if submission := worker.submission:
+        leases.finish_with_lease(state, submission.lease_seq)
+        submission.cut_short = submission.cut_short or state.status != "pausing"
+        if worker.phase == "evaluating":
+            worker.submission = None
     if worker.phase == "acting":
         open_call(worker).interrupted = True
     if refusal and (call := worker.thread.call):

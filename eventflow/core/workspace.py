@@ -31,7 +31,7 @@ class WorkspaceState(msgspec.Struct, kw_only=True):
     artifact: str | None = None
     submitted: str | None = None  # The `submission_mark` that was last scored.
     maker: str | None = None  # The command that last changed the artifact.
-    likely_maker: tuple[int, str] | None = None  # The longest command since the last snapshot, with its time.
+    finished_commands: list[str] = []  # Since the last full snapshot; two at most, which stand for many.
 
     slot: Pool | None = None  # On a cluster, the part of a node that it lives on.
     lost: bool = False  # That node is gone.
@@ -39,9 +39,8 @@ class WorkspaceState(msgspec.Struct, kw_only=True):
     def touch(self) -> None:
         self.unsettled = self.unsettled or "work"
 
-    def count_command(self, command: str, elapsed_ms: int) -> None:
-        if self.likely_maker is None or elapsed_ms >= self.likely_maker[0]:
-            self.likely_maker = (elapsed_ms, command)
+    def count_command(self, command: str) -> None:
+        self.finished_commands = [*self.finished_commands[:1], command]
 
 
 def unplaced(state: RunState, worker: Worker) -> bool:
@@ -120,7 +119,9 @@ def on_snapshot_taken(state: RunState, event: ev.SnapshotTaken) -> None:
     if event.artifact != workspace.artifact:
         by_command = event.settled and state.task.artifact not in workspace.written
         workspace.artifact = event.artifact
-        workspace.maker = workspace.likely_maker[1] if workspace.likely_maker and by_command else None
+        # Of commands that overlapped, any may have written it.
+        known = by_command and len(workspace.finished_commands) == 1
+        workspace.maker = workspace.finished_commands[0] if known else None
     workspace.previous_tree = workspace.tree
     workspace.tree = event.tree
     workspace.size_bytes = event.size_bytes
@@ -128,7 +129,7 @@ def on_snapshot_taken(state: RunState, event: ev.SnapshotTaken) -> None:
     workspace.stray = ()
     if event.settled:
         workspace.unsettled = None
-        workspace.likely_maker = None
+        workspace.finished_commands = []
     newly_left_out = not set(event.left_out).issubset(workspace.left_out)
     if newly_left_out or event.settled:
         workspace.left_out = event.left_out

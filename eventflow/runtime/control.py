@@ -1,4 +1,4 @@
-"""Steering, rewinding and stopping a run, whether or not its controller is alive."""
+"""Steering, rewinding and stopping a run, and withdrawing its stages, whether or not its controller is alive."""
 
 import time
 from pathlib import Path
@@ -6,12 +6,13 @@ from pathlib import Path
 from eventflow.compute.secrets import redact
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
-from eventflow.core.refs import worker_named
+from eventflow.core.refs import stage_at, worker_named
 from eventflow.core.researchers import researcher_for
 from eventflow.runtime.driving import drive, take_over, take_over_prepared
 from eventflow.runtime.folders import run_folder
 from eventflow.runtime.requests import Request, deliver
 from eventflow.runtime.seams import Plugins
+from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 
 MAX_GUIDANCE_CHARS = 8_000
@@ -38,11 +39,36 @@ def rewind(
         if target.index >= state.options.workers or not (target.branch or researcher_for(state, target)):
             raise EventflowError(f"{target.name} is not at work, so there is nothing to rewind.")
         request = ev.RewindRequested(worker=target.name, ref=ref, anchor=history.anchor(ref, target.name))
+        if request.anchor.stage in state.withdrawn:
+            raise EventflowError(
+                f"{ref} holds the work of stage {request.anchor.stage}, which was withdrawn. Name another moment."
+            )
+    _carry_out(plugins, folder, request, source)
+    return request
+
+
+def reject(plugins: Plugins, path: Path, ref: str, reason: str, source: str | None = None) -> tuple[int, ...]:
+    """Withdraw a stage and those built on it, and return their numbers."""
+    folder = run_folder(path)
+    text = _checked_text(reason, "A reason")
+    with History.open(path) as history:
+        state = history.state()
+        stage = stage_at(state, ref)
+    if stage is None:
+        raise EventflowError(f"Only a stage can be withdrawn, and {ref} is none. Use stage:N or best.")
+    if stage.number in state.withdrawn:
+        raise EventflowError(f"Stage {stage.number} is withdrawn already. `eventflow stages` shows the rest.")
+    _carry_out(plugins, folder, ev.WithdrawalRequested(stage=stage.number, reason=text), source)
+    with History.open(path) as history:
+        return tuple(sorted(history.state().withdrawn.keys() - state.withdrawn.keys()))
+
+
+def _carry_out(plugins: Plugins, folder: RunFolder, request: Request, source: str | None) -> None:
+    """Hand a request to the live controller, or else be the controller until its effects are done."""
     if not deliver(folder, request):
-        prepared = take_over_prepared(plugins, path, lambda recorded: recorded, source, None, idle=True)
+        prepared = take_over_prepared(plugins, folder.path, lambda recorded: recorded, source, None, idle=True)
         with prepared as (controller, context):
             drive(controller, context, [request], lambda _: None)
-    return request
 
 
 def ask_to_stop(path: Path, *, pause: bool) -> bool:
@@ -58,9 +84,13 @@ def ask_to_stop(path: Path, *, pause: bool) -> bool:
 
 
 def steering_event(text: str) -> ev.Steered:
+    return ev.Steered(text=_checked_text(text, "Guidance"))
+
+
+def _checked_text(text: str, what: str) -> str:
     if not 0 < len(text.strip()) <= MAX_GUIDANCE_CHARS:
         raise EventflowError(
-            f"Guidance stays in every prompt, so it must have 1 to {MAX_GUIDANCE_CHARS} characters, "
+            f"{what} stays in every prompt, so it must have 1 to {MAX_GUIDANCE_CHARS} characters, "
             f"not {len(text.strip())}."
         )
-    return ev.Steered(text=redact(text.strip()).encode(errors="replace").decode())
+    return redact(text.strip()).encode(errors="replace").decode()

@@ -16,7 +16,7 @@ from eventflow.researchers.interface import TurnView
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.final_answer import FinalAnswerSteps
 from eventflow.runtime.result.publisher import Publisher
-from eventflow.runtime.scoring import evaluate_submission
+from eventflow.runtime.scoring import evaluate_submission, measure
 from eventflow.runtime.setup import RunContext
 from eventflow.runtime.space import Space
 from eventflow.runtime.workspaces import Workspaces

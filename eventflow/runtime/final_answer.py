@@ -102,6 +102,7 @@ class FinalAnswerSteps:
             timeout_ms=request.timeout_ms,
             cpus=lease.cpus,
             gpus=lease.gpus,
+            seed=state.options.seed,
             memory_bytes=state.options.memory_bytes,
         )
         sandbox = replace(self._context.sandbox, data=str(temp / "data"))

@@ -12,7 +12,7 @@ from eventflow.store.atomic import write_atomically
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
 
-Request = ev.Steered | ev.RewindRequested | ev.StopRequested | ev.PauseRequested
+Request = ev.Steered | ev.WithdrawalRequested | ev.RewindRequested | ev.StopRequested | ev.PauseRequested
 
 _TIMEOUT_S = 120
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from eventflow.core import events as ev
-from eventflow.core.budget import RAISE_TO_GO_ON
+from eventflow.core.budget import RAISE_TO_GO_ON, stop_rule
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
 from eventflow.core.units import format_duration
@@ -85,6 +85,8 @@ def _has_reason_to_go_on(state: RunState, guidance: Sequence[str]) -> bool:
         return True
     if state.ending is None:
         return False
+    if state.ending.reason == "score":  # The stage that reached it may have been withdrawn.
+        return stop_rule(state) is None
     if state.ending.reason == "patience":
         return state.barren_branches == 0
     return state.ending.reason == "stopped"

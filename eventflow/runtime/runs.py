@@ -1,6 +1,6 @@
 """All that the command line and the plug-ins do with a run, in one place to import."""
 
-from eventflow.runtime.control import ask_to_stop, rewind, steer
+from eventflow.runtime.control import ask_to_stop, reject, rewind, steer
 from eventflow.runtime.driving import Notify, take_over
 from eventflow.runtime.folders import new_run_folder, no_empty_folders
 from eventflow.runtime.resuming import resume
@@ -11,6 +11,7 @@ __all__ = [
     "ask_to_stop",
     "new_run_folder",
     "no_empty_folders",
+    "reject",
     "resume",
     "rewind",
     "start",

@@ -24,7 +24,8 @@ from eventflow.core import events as ev
 from eventflow.core.decide import POLICY_VERSION
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options, Team
-from eventflow.core.values import Environment, Pool, TaskInfo
+from eventflow.core.values import Caution, Environment, Inheritance, Pool, TaskInfo
+from eventflow.researchers.floor import inherited_floor
 from eventflow.researchers.interface import Researcher
 from eventflow.researchers.model.clients import names_a_model
 from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, team_file
@@ -62,6 +63,7 @@ def prepare(
     earlier: ev.Setup | None = None,
     *,
     idle: bool = False,
+    inheritance: Inheritance | None = None,
 ) -> RunContext:
     """The task must be the one that any `earlier` setup recorded. In an `idle` run no one takes a turn."""
     _require_utf8(source, options)
@@ -74,7 +76,7 @@ def prepare(
     info = _info_for_the_log(task, earlier)
     researchers = _researchers_in_order(plugins, chosen, task, source, options)
     notices = list(task.notices) if earlier is None else []
-    sandbox = make_sandbox(task, options, folder.path, notices, trusted=chosen is None)
+    sandbox = make_sandbox(task, options, folder.path, notices, trusted=chosen is None and inheritance is None)
     notices += sandbox_notices(options.sandbox, sandbox)
     if not options.ray:  # A cluster tries the GPUs of each slot.
         pool = _usable_pool(pool, options, sandbox, earlier, notices)
@@ -101,6 +103,8 @@ def prepare(
         windows=asyncio.run(_windows(researchers[-1])),
         researchers=tuple(researcher.traits for researcher in researchers),
         remote=options.ray is not None,
+        cautions=earlier.cautions if earlier else _cautions(task, inheritance),
+        inheritance=inheritance,
     )
     return RunContext(
         setup=setup,
@@ -130,12 +134,16 @@ def _require_gpus(task: Task, pool: Pool) -> None:
 
 
 def _researchers_in_order(
-    plugins: Plugins, chosen: Researcher | None, task: Task, source: str, options: Options
+    plugins: Plugins, chosen: Researcher | None, task: Task, source: str, options: Options, inheritance: Inheritance | None
 ) -> list[Researcher]:
     """The researchers in the order that they work. With none chosen, the one that sets the floor is alone."""
     first = next(filter(None, (make(task) for make in plugins.floor_setters)), None)
     if chosen and first and options.baseline:
         return [first, chosen]
+    if inheritance:
+        # The earlier run's work is the floor. With none chosen, one that searches goes on from there.
+        follower = chosen or (first if first and first.traits.searches else None)
+        return [inherited_floor(task, inheritance), *filter(None, [follower])]
     if chosen:
         return [chosen]
     if first is None or needs_model(source):

@@ -18,6 +18,7 @@ from eventflow.runtime.control import steering_event
 from eventflow.runtime.controller import Controller, Listener
 from eventflow.runtime.driving import Notify, drive
 from eventflow.runtime.folders import claim_folder, clear_folder, no_empty_folders
+from eventflow.runtime.inheritance import inheritance_from, lay_over_start
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import RunContext, prepare, with_absolute_paths
 from eventflow.store.database import LOG_FORMAT, Database
@@ -34,6 +35,7 @@ def start(
     options: Options,
     *,
     guidance: Sequence[str] = (),
+    from_run: Path | None = None,
     listener: Listener | None = None,
     notify: Notify = lambda _: None,
     began_s: float | None = None,
@@ -45,6 +47,7 @@ def start(
     steering = list(map(steering_event, guidance))
     if not any((options.time_ms, options.max_cost, options.max_total_tokens, options.max_calls)):
         options = replace(options, time_ms=DEFAULT_TIME_MS)
+    inheritance = inheritance_from(from_run) if from_run else None
     claim_folder(folder)
     with no_empty_folders(folder.path), folder.lock(), ExitStack() as stack:
         claim_folder(folder)  # Another run may have used the folder before we took the lock.
@@ -52,7 +55,7 @@ def start(
             clear_folder(folder)
             # The log comes first: it marks this folder as a run, in case it lies inside the task's data.
             history = stack.enter_context(History(Database.create(folder.database), folder))
-            context = prepare(plugins, source, options, folder)
+            context = prepare(plugins, source, options, folder, inheritance=inheritance)
             folder.reserve()
             tree = _first_tree(history, context)
         except BaseException:
@@ -72,6 +75,8 @@ def _first_tree(history: History, context: RunContext) -> str:
     assert history.folder is not None
     staging = history.folder.cache / "start"
     copy_start(context.task, staging)
+    if context.setup.inheritance:
+        lay_over_start(context.setup.inheritance, staging, has_data=context.task.data is not None)
     secrets = [os.fsencode(secret) for secret in known_secrets()]
     snapshotter = Snapshotter(staging, history.blobs, ignore=context.task.info.ignore, secrets=secrets)
     captured = snapshotter.capture(None)

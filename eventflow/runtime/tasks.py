@@ -11,12 +11,19 @@ from eventflow.compute.files import remove
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
+from eventflow.core.values import Caution
 from eventflow.runtime.seams import Plugins
 from eventflow.store.database import disk_errors
 from eventflow.tasks.checks import quick_findings
 from eventflow.tasks.fingerprints import Fingerprinter, first_difference, without_source
 from eventflow.tasks.package import Task, load_package
 from eventflow.tasks.sources import open_task, reopen_task
+
+_CAUTION_KINDS = {"private files": "leak", "editable installs": "editable_install"}
+
+
+class ChangedTaskError(EventflowError):
+    """The task is not the one that the run was scored on."""
 
 
 def checked_task(
@@ -89,7 +96,11 @@ def _with_quick_checks(task: Task, options: Options) -> Task:
     for finding in findings:
         if finding.status == "failed":
             raise EventflowError(finding.message)
-    return dataclasses.replace(task, notices=(*task.notices, *(one.message for one in findings)))
+    cautions = list(task.cautions)
+    for kind in dict.fromkeys(finding.name for finding in findings):
+        message = " ".join(finding.message for finding in findings if finding.name == kind)
+        cautions.append(Caution(kind=_CAUTION_KINDS.get(kind, "evaluator"), message=message))
+    return dataclasses.replace(task, cautions=tuple(cautions))
 
 
 def _not_found(source: str, error: EventflowError) -> EventflowError:
@@ -103,8 +114,8 @@ def _matching(task: Task, home: Path, recorded: Mapping[str, str]) -> Fingerprin
     # The user's own file is named before anything that was built from it.
     ordered = dict(sorted(recorded.items(), key=lambda pair: "source" not in pair[0]))
     if change := first_difference(ordered, fingerprinter.take(save=False)):
-        raise EventflowError(
+        raise ChangedTaskError(
             f"{task.source} is not the task that this run was scored on: {change}. Put the original back, "
-            "point to it with --task PATH, or start a new run."
+            "or point to it with --task PATH."
         )
     return fingerprinter

@@ -133,6 +133,7 @@ class Workspaces:
             cpus=lease.cpus or state.pool(worker.name).cpus,
             shared=not lease.cpus,
             gpus=lease.gpus,
+            seed=state.options.seed,
             stall_ms=state.policy.stall_ms,
             memory_bytes=state.options.memory_bytes or machine_bytes,
             disk_bytes=state.options.disk_bytes,

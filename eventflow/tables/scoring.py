@@ -2,7 +2,9 @@
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from eventflow.tables.submission import Array, Form, InvalidSubmission, read_pre
 
 RESAMPLES = 200
 RESAMPLE_ROWS = 10_000
+BATCHES = 50
 
 
 class Answers:
@@ -44,6 +47,52 @@ class Answers:
         defined = [score for score in scores if np.isfinite(score)]
         return float(np.std(defined) * np.sqrt(drawn / count)) if count > 1 and defined else None
 
+    def cases(self, kept_back: Array, part: Array) -> list[float] | None:
+        """Figures that average to the score, and vary together between two results as their scores do.
+
+        A metric such as AUC is no mean over rows, so these are jackknife pseudo-values: each says how much
+        one batch of whole groups moves the score. In a large table, a batch's own score says the same.
+        """
+        rows = np.flatnonzero(part)
+        _, groups = np.unique(self.groups[rows], return_inverse=True)
+        batches = groups % BATCHES
+        count = batches.max() + 1
+        if count < 2:
+            return None
+        values = np.array([np.nan])
+        if len(rows) > RESAMPLE_ROWS:
+            values = np.array([self.score(kept_back, rows[batches == batch]) for batch in range(count)])
+        if not np.isfinite(values).all():
+            without = np.array([self.score(kept_back, rows[batches != batch]) for batch in range(count)])
+            values = -(count - 1) * without
+        if not np.isfinite(values).all():
+            return None
+        return [float(value) for value in values - values.mean() + self.score(kept_back, rows)]
+
+    def chance(self, kept_back: Array, part: Array) -> float | None:
+        """The score of the best constant answer on these rows."""
+        truth = self.truth[part]
+        blocks = self.form.by_target(kept_back[part])
+        constants = [self._constant(column, block) for column, block in zip(truth.T, blocks, strict=True)]
+        score = mean_score(self.form.metric, truth, constants)
+        return float(score) if np.isfinite(score) else None
+
+    def _constant(self, truth: Array, block: Array) -> Array:
+        row: Any
+        if self.form.kind == "label":
+            row = Counter(truth).most_common(1)[0][0]
+        elif self.form.metric == "f1" and block.shape[1] == 2:
+            row = [0, 1]
+        elif self.form.kind != "regression":
+            row = np.bincount(truth, minlength=block.shape[1]) / len(truth)
+        elif self.form.metric == "rmsle":
+            row = np.expm1(np.log1p(truth).mean())
+        else:
+            row = np.median(truth) if self.form.metric == "mae" else truth.mean()
+        constant = np.empty_like(block)
+        constant[:] = row
+        return constant
+
 
 def evaluate(package: Path, submission: Path) -> dict[str, object]:
     answers = Answers(package / "private")
@@ -55,6 +104,9 @@ def evaluate(package: Path, submission: Path) -> dict[str, object]:
         "score": answers.score(kept_back, answers.is_search),
         "std_error": answers.standard_error(kept_back),
         "holdout": answers.score(kept_back, ~answers.is_search),
+        "cases": answers.cases(kept_back, answers.is_search),
+        "holdout_cases": answers.cases(kept_back, ~answers.is_search),
+        "chance": answers.chance(kept_back, ~answers.is_search),
     }
 
 

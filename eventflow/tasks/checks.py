@@ -5,6 +5,7 @@ import dataclasses
 import os
 import re
 import shutil
+import statistics
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -16,18 +17,19 @@ from eventflow.compute.interface import Launch, Sandbox
 from eventflow.compute.run_once import run_once
 from eventflow.compute.sandbox import choose_mode
 from eventflow.compute.threads import in_thread
-from eventflow.core.units import clip, format_score, parse_duration_ms
+from eventflow.core.estimates import all_same
+from eventflow.core.units import clip, format_error, format_score, parse_duration_ms
 from eventflow.core.values import Evidence
 from eventflow.tasks.check_result import CheckResult
 from eventflow.tasks.evaluator import FAILED, evaluate, rebuild
 from eventflow.tasks.fingerprints import Fingerprinter, first_difference
 from eventflow.tasks.leaks import copied_answers, editable_installs
-from eventflow.tasks.package import Task, copy_start, start_files
-
-Check = CheckResult
+from eventflow.tasks.package import PASS_THE_SEED, Task, copy_start, start_files, with_seed
 
 QUICK_TIMEOUT = "2s"
 BASELINE_TIMEOUT = "1h"
+_REBUILT = "the rebuild step"
+_BASELINE = "the baseline"
 _BROKEN = {"missing": None, "empty": b"", "garbage": b"not an artifact\n\x00\xff{[,\n"}
 # A missing artifact cannot cause these errors, so the evaluator would crash on every artifact.
 _BROKEN_EVALUATOR = re.compile(
@@ -122,7 +124,7 @@ async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[CheckResult
                 yield CheckResult(name, "passed", f"Refused: {evidence.message}")
         found = await _valid_artifact(task, sandbox, gpus, scratch)
         if not isinstance(found, CheckResult):
-            for check in await _try_valid(task, *found, gpus):
+            for check in await _try_valid(task, *found, sandbox, gpus, scratch):
                 yield check
         elif crashes == len(_BROKEN):  # The evaluator has not been seen to work on any artifact.
             yield msgspec.structs.replace(found, status="failed")
@@ -145,29 +147,44 @@ async def _valid_artifact(
     workspace = scratch / "workspace"
     copy_start(task, workspace)
     cpus = tuple(sorted(os.sched_getaffinity(0)))
-    if info.baseline:
-        timeout_ms = parse_duration_ms(BASELINE_TIMEOUT)
-        launch = Launch(id=1, command=info.baseline, timeout_ms=timeout_ms, cpus=cpus, gpus=tuple(gpus))
-        # No artifact is named, so one among the start files stays, as it does when a run sets its floor.
-        ran = (await run_once(workspace, launch, sandbox, scratch / "baseline")).completion
-        problem = None
-        if ran.exit_code != 0:
-            problem = f"failed. {ran.detail}"
-        elif not task.rebuild and not (workspace / info.artifact).exists():
-            problem = f"did not write {info.artifact}"
-        if problem:
-            return CheckResult("baseline", "failed", f"`{info.baseline}` {problem}\n{clip(ran.output, 4000)}")
+    if info.baseline and (problem := await _run_baseline(task, workspace, sandbox, gpus, scratch, 0)):
+        return CheckResult("baseline", "failed", problem)
     if task.rebuild and (info.baseline or start_files(task)):
-        rebuilt, problem = await rebuild(task, workspace, sandbox, cpus, gpus, scratch / "rebuild")
+        rebuilt, problem = await rebuild(task, workspace, sandbox, cpus, gpus, scratch / "rebuild", 0)
         if problem is None:
-            return "the rebuild step", workspace / info.artifact
+            return _REBUILT, workspace / info.artifact
         if info.baseline:  # Without one, the start files are not meant to work yet.
             # The task's author sees the output, even where the agent would not.
             cause = problem.partition(". Its")[0]
             return CheckResult("rebuild", "failed", f"{cause}.\n{clip(rebuilt.completion.output, 4000)}")
     elif (workspace / info.artifact).exists():
-        return "the baseline" if info.baseline else "the start files", workspace / info.artifact
+        return _BASELINE if info.baseline else "the start files", workspace / info.artifact
     return _example_artifact(task, scratch)
+
+
+async def _run_baseline(
+    task: Task, workspace: Path, sandbox: Sandbox, gpus: Sequence[str], scratch: Path, seed: int
+) -> str | None:
+    """Returns what went wrong, if anything did."""
+    info = task.info
+    assert info.baseline is not None
+    launch = Launch(
+        id=1,
+        command=with_seed(info.baseline, seed),
+        timeout_ms=parse_duration_ms(BASELINE_TIMEOUT),
+        cpus=tuple(sorted(os.sched_getaffinity(0))),
+        gpus=tuple(gpus),
+        seed=seed,
+    )
+    # No artifact is named, so one among the start files stays, as it does when a run sets its floor.
+    ran = (await run_once(workspace, launch, sandbox, scratch / "baseline")).completion
+    if ran.exit_code != 0:
+        problem = f"failed. {ran.detail}"
+    elif not task.rebuild and not (workspace / info.artifact).exists():
+        problem = f"did not write {info.artifact}"
+    else:
+        return None
+    return f"`{info.baseline}` {problem}\n{clip(ran.output, 4000)}"
 
 
 def _example_artifact(task: Task, scratch: Path) -> tuple[str, Path] | CheckResult:
@@ -189,20 +206,64 @@ def _example_artifact(task: Task, scratch: Path) -> tuple[str, Path] | CheckResu
     return f"{example.parent.name}/{example.name}", copy
 
 
-async def _try_valid(task: Task, origin: str, artifact: Path, gpus: Sequence[str]) -> list[CheckResult]:
+async def _try_valid(
+    task: Task, origin: str, artifact: Path, sandbox: Sandbox, gpus: Sequence[str], scratch: Path
+) -> list[CheckResult]:
     first, _ = await evaluate(task, artifact, gpus)
     if first.score is None:
         return [CheckResult("valid artifact", "failed", f"From {origin}: {first.fault or first.message}")]
+    message = f"From {origin}: {task.info.metric} {format_score(first.score)}."
+    results = [CheckResult("valid artifact", "passed", message)]
+    if first.cases_problem:
+        results.append(CheckResult("cases", "warning", first.cases_problem))
     second, _ = await evaluate(task, artifact, gpus)
-    scored = CheckResult(
-        "valid artifact", "passed", f"From {origin}: {task.info.metric} {format_score(first.score)}."
+    if (second.score, second.holdout) != (first.score, first.holdout) and task.info.repeats == 1:
+        again = second.message if second.score is None else second.score
+        message = f"It then got {again}, so luck could pass for progress. Seed the evaluator."
+        return [*results, CheckResult("determinism", "warning", message)]
+    if origin not in (_REBUILT, _BASELINE):
+        return [*results, CheckResult("determinism", "passed", "The evaluator gave it the same score again.")]
+    return [*results, await _measure_again(task, first.score, sandbox, gpus, scratch)]
+
+
+async def _measure_again(
+    task: Task, score: float, sandbox: Sandbox, gpus: Sequence[str], scratch: Path
+) -> CheckResult:
+    """Make the artifact anew on two other seeds, as a run that learns the noise does."""
+    scores = [score]
+    cpus = tuple(sorted(os.sched_getaffinity(0)))
+    for seed in (1, 2):
+        temp = scratch / f"seed-{seed}"
+        if task.rebuild:
+            made, problem = await rebuild(task, scratch / "workspace", sandbox, cpus, gpus, temp, seed)
+            folder = made.folder
+        else:
+            folder = temp / "workspace"
+            copy_start(task, folder)
+            problem = await _run_baseline(task, folder, sandbox, gpus, temp, seed)
+        if problem:
+            return CheckResult("determinism", "failed", f"On seed {seed}, {problem}")
+        evidence, _ = await evaluate(task, folder / task.info.artifact, gpus, seed)
+        if evidence.score is None:
+            return CheckResult("determinism", "failed", f"On seed {seed}: {evidence.fault or evidence.message}")
+        scores.append(evidence.score)
+    return _noise_check(task, scores)
+
+
+def _noise_check(task: Task, scores: list[float]) -> CheckResult:
+    if all_same(scores):
+        message = "Made anew on three seeds, it got the same score each time."
+        if task.info.repeats > 1:
+            message += f" {PASS_THE_SEED}"
+        return CheckResult("determinism", "passed", message)
+    found = (
+        f"It is noisy: three seeds gave {', '.join(map(format_score, scores))}, "
+        f"a standard deviation of {format_error(statistics.stdev(scores))}."
     )
-    if (second.score, second.holdout) == (first.score, first.holdout):
-        return [scored, CheckResult("determinism", "passed", "It got the same score again.")]
-    again = (
-        f"It then got {second.score or second.message}, so luck could pass for progress. Seed the evaluator."
-    )
-    return [scored, CheckResult("determinism", "warning", again)]
+    if task.info.repeats > 1:
+        return CheckResult("determinism", "passed", f"{found} A run measures an unsure lead again.")
+    remedy = "Set repeats = 5 under [rebuild]" if task.rebuild else "Run it under [rebuild], with repeats = 5"
+    return CheckResult("determinism", "warning", f"{found} Luck could pass for progress. {remedy}.")
 
 
 def _package_check(task: Task, difference: str | None) -> CheckResult:

@@ -14,13 +14,15 @@ from eventflow.compute.commands import run_trusted
 from eventflow.compute.interface import Launch, Sandbox
 from eventflow.compute.run_once import RunOnceResult, StoredTree, run_once
 from eventflow.compute.threads import in_thread
+from eventflow.core.estimates import standard_error
+from eventflow.tasks.cases import read_cases
 from eventflow.core.units import clip, headline, parse_duration_ms
 from eventflow.core.values import Evidence, Usage
 from eventflow.tasks.fingerprints import scratch_stamps
-from eventflow.tasks.package import Task
+from eventflow.tasks.package import Task, with_seed
 
 FAILED = "the evaluator failed"
-MAX_LINE = 20_000
+MAX_LINE = 1_000_000
 MAX_MESSAGE = 4000
 MAX_FAULT = 8000
 MAX_METRICS = 50
@@ -35,9 +37,13 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     holdout: float | None = None
     metrics: dict[str, Any] | None = None
     message: str | None = None
+    # Evaluators were free to print these keys before they had a meaning, so no value of theirs is an error.
+    cases: Any = None
+    holdout_cases: Any = None
+    chance: Any = None
 
 
-async def evaluate(task: Task, artifact: Path, gpus: Sequence[str] = ()) -> tuple[Evidence, Usage]:
+async def evaluate(task: Task, artifact: Path, gpus: Sequence[str] = (), seed: int = 0) -> tuple[Evidence, Usage]:
     """Score a copy of the artifact, which lies outside every workspace."""
     artifact = artifact.absolute()
     if await in_thread(_holds_link, artifact):
@@ -50,6 +56,7 @@ async def evaluate(task: Task, artifact: Path, gpus: Sequence[str] = ()) -> tupl
             task.root,
             timeout_ms=parse_duration_ms(task.evaluator.timeout),
             gpus=tuple(gpus[: task.evaluator.gpus]),
+            seed=seed,
         )
     except OSError as error:
         return _fault(f"The evaluator could not be started: {error}"), Usage()
@@ -108,14 +115,30 @@ def _normalize(line: str, artifact: Path, name: str) -> Evidence:
         for key, value in (verdict.metrics or {}).items()
         if type(value) in (int, float) and abs(value) < 1e308 and not re.search("hold.?out", key, re.I)
     ]
-    return Evidence(
+    has_chance = type(verdict.chance) in (int, float) and abs(verdict.chance) < 1e308
+    evidence = Evidence(
         valid=True,
         score=verdict.score,
         std_error=verdict.std_error,
         holdout=verdict.holdout,
         metrics=dict(metrics[:MAX_METRICS]),
         message=message,
+        chance=float(verdict.chance) if has_chance else None,
     )
+    return _with_cases(evidence, verdict)
+
+
+def _with_cases(evidence: Evidence, verdict: Verdict) -> Evidence:
+    try:
+        cases = read_cases(verdict.cases, verdict.score, "cases")
+        holdout_cases = read_cases(verdict.holdout_cases, verdict.holdout, "holdout_cases")
+    except ValueError as error:
+        problem = f"Results are not compared case by case, as {error}."
+        return msgspec.structs.replace(evidence, cases_problem=problem)
+    std_error = evidence.std_error
+    if std_error is None and cases:
+        std_error = standard_error(cases)
+    return msgspec.structs.replace(evidence, cases=cases, holdout_cases=holdout_cases, std_error=std_error)
 
 
 async def rebuild(
@@ -125,6 +148,7 @@ async def rebuild(
     cpus: Sequence[int],
     gpus: Sequence[str],
     temp: Path,
+    seed: int,
 ) -> tuple[RunOnceResult, str | None]:
     """Make the artifact anew. `start` and `temp` are as for `run_once`.
 
@@ -143,7 +167,8 @@ async def rebuild(
     )
     launch = Launch(
         id=0,
-        command=step.command,
+        command=with_seed(step.command, seed),
+        seed=seed,
         timeout_ms=parse_duration_ms(step.timeout),
         cpus=tuple(cpus),
         gpus=tuple(gpus[: step.gpus]),

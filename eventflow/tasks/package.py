@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -14,9 +15,11 @@ import msgspec
 import pathspec
 
 from eventflow.core.errors import EventflowError
-from eventflow.core.units import parse_duration_ms
-from eventflow.core.values import Direction, TaskInfo
+from eventflow.core.units import MAX_REPEATS, parse_duration_ms
+from eventflow.core.values import Caution, Direction, TaskInfo
 from eventflow.tasks.listing import git_prefix, unignored
+
+PASS_THE_SEED = "If it is meant to be random, seed it from $EVENTFLOW_SEED, or put {seed} in its command."
 
 Text = Annotated[str, msgspec.Meta(min_length=1, max_length=4096)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -42,6 +45,7 @@ class Rebuild(Section, frozen=True, kw_only=True):
     timeout: str = "1h"
     gpus: Count = 0
     inputs: Text | None = None
+    repeats: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPEATS)] = 1
 
 
 class TaskFile(Section, frozen=True, kw_only=True):
@@ -73,6 +77,7 @@ class Task:
     rebuild: Rebuild | None
     hidden: tuple[Path, ...]
     notices: tuple[str, ...] = ()
+    cautions: tuple[Caution, ...] = ()  # Findings that must stay beside the result.
     # For a package that eventflow built: lists the user's own files behind it, by name and path.
     built_from: Callable[[], list[tuple[str, str]]] | None = field(default=None, compare=False)
     # The top-level names that the evaluator was seen to write to, and whether each was there before.
@@ -84,6 +89,11 @@ class Task:
         if program in ("python", "python3"):
             program = _interpreter(self.root, self.evaluator.python) or sys.executable
         return [program, *arguments]
+
+
+def with_seed(command: str, seed: int) -> str:
+    """The command with `{seed}` filled in. `${seed}` is the shell's."""
+    return re.sub(r"(?<!\$)\{seed\}", str(seed), command)
 
 
 def load_package(folder: Path) -> Task:
@@ -161,6 +171,7 @@ def _assemble(root: Path, spec: TaskFile, description: str) -> Task:
         description=description,
         baseline=spec.baseline,
         rebuild=spec.rebuild.command if spec.rebuild else None,
+        repeats=spec.rebuild.repeats if spec.rebuild else 1,
         evaluation_gpus=max(spec.evaluator.gpus, spec.rebuild.gpus if spec.rebuild else 0),
         ignore=spec.ignore,
         git_prefix=git_prefix(start) if spec.start and start else "",

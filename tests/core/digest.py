@@ -20,6 +20,8 @@ def without_english(event):
     fields = msgspec.to_builtins(event)
     for name in ("setup", "detail", "summary", "subject"):
         fields.pop(name, None)
+    if fields["type"] == "caution_raised":
+        del fields["message"]
     if fields["type"] == "gate_decided":
         del fields["reason"]
         fields["trace"] = [(check["name"], check["passed"]) for check in fields["trace"]]

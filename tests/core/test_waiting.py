@@ -74,3 +74,11 @@ def test_a_second_job_queues_for_the_gpu_while_a_look_at_the_first_does_not(back
     given = Given(gpus=1)
     given.start(SERVER)
     assert first(given.reply(Bash(command="x", background=background)), ev.CommandRequested).gpus == gpus
+
+
+def test_a_wait_for_a_job_that_is_queued_behind_the_workers_own_is_answered_at_once():
+    given = Given(cpus=2)
+    server = given.start(SERVER)
+    given.reply(Bash(command="train", background=True, cpus=1))
+    answered = first(given.reply(Job(id=max(given.state.commands), action="wait")), ev.ToolAnswered)
+    assert (answered.refusal, answered.detail) == ("job_queued", str(server))

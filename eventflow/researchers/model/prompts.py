@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from eventflow.core import events as ev
+from eventflow.core import noise
 from eventflow.core.branches import Branch
 from eventflow.core.budget import budget_left
 from eventflow.core.conversation import Exchange, Summary
@@ -156,7 +157,7 @@ class Prompter:
         reply = history.event(first)
         if not isinstance(reply, ev.ModelReplied):
             text = tell(history, first)
-            return [_text_message("user", text if isinstance(reply, ev.Steered) else clip(text, limit_chars))]
+            return [_text_message("user", text if isinstance(reply, ev.Steered | ev.StagesWithdrawn) else clip(text, limit_chars))]
         messages = [_message(msgspec.json.decode(history.blobs.get(reply.message)))]
         for seq in answers:
             answer = history.event(seq)
@@ -178,6 +179,7 @@ class Prompter:
         text = render(
             "system.md",
             task=state.task,
+            repeats=noise.repeats(state),
             purpose=turn.purpose,
             compaction=turn.compaction,
             prompt=self._role_prompts[turn.role],
@@ -207,6 +209,9 @@ class Prompter:
             tools=state.setup.team.roles[turn.role].tools if turn.purpose == "act" else (),
             steering=state.steering,
             squeezed=squeezed,
+            count=count,
+            noisy=noise.is_noisy(state),
+            deterministic=noise.is_deterministic(state),
             data=[name for name in state.setup.fingerprints if name.startswith("data/")],
             left=budget_left(state),
             best=state.best,

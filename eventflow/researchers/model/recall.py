@@ -76,6 +76,8 @@ class Recall:
                 evaluated = self._history.event(event.evaluation_seq)
                 assert isinstance(evaluated, ev.Evaluated)
                 return f"{evaluated.summary} {phrase(evaluated.type, evaluated)} {phrase(event.type, event)}"
+            case ev.StagesWithdrawn():
+                return phrase(event.type, event)
             case ev.Steered() | ev.PromptCompacted():
                 return event.text
         return ""

@@ -10,7 +10,7 @@ import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.actions import ToolCall
-from eventflow.core.units import clip, format_duration, format_error, format_score, format_size, headline
+from eventflow.core.units import clip, format_duration, format_error, format_estimate, format_score, format_size, headline
 from eventflow.store import trees
 from eventflow.store.history import History
 
@@ -31,6 +31,7 @@ def _environment() -> jinja2.Environment:
         "duration": format_duration,
         "score": format_score,
         "error": format_error,
+        "estimate": format_estimate,
         "size": format_size,
     }
     return environment

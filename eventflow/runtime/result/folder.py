@@ -100,6 +100,12 @@ class ResultFolder:
             with suppress(OSError):
                 self._spare.rmdir()  # Only if it is empty.
 
+    def withdraw(self) -> None:
+        """There is no answer, so there is no result."""
+        with disk_errors(self._home):
+            remove(self._home)
+        self._shown = {}
+
     def _parts(self, answer: Answer) -> dict[str, _Part]:
         parts = {}
         evaluated = self._history.event(answer.members[0][0].evaluation_seq)

@@ -3,11 +3,13 @@
 import asyncio
 import threading
 from contextlib import suppress
+from typing import NamedTuple
 
 from eventflow.compute.threads import in_thread
 from eventflow.core.budget import OVERTIME_MS
 from eventflow.core.errors import EventflowError
 from eventflow.core.final_answer import Answer
+from eventflow.core.values import Claim
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.result.folder import ResultFolder
 from eventflow.runtime.result.summary import summarize
@@ -17,13 +19,22 @@ from eventflow.runtime.space import Space
 _POLL_S = 0.05
 
 
+class _Version(NamedTuple):
+    """All that `result/` and its summary depend on."""
+
+    answer: Answer | None
+    claim: Claim | None
+    cautions: int
+    withdrawals: int
+
+
 class Publisher:
     def __init__(self, controller: Controller, context: RunContext, space: Space) -> None:
         self._controller = controller
         self._state = controller.state
         self._space = space
         self._result = ResultFolder(controller.history, context.task, context.kind)
-        self._published: Answer | None = None
+        self._published: _Version | None = None
         self._halted = threading.Event()
         self._out_of_time = threading.Event()
         self._first_seq = controller.state.seq
@@ -40,7 +51,7 @@ class Publisher:
     async def run(self) -> None:
         while True:
             last_round = self._halted.is_set()
-            if self._state.answer is not None and self._state.answer is not self._published:
+            if self._version() != self._published:
                 try:
                     await self._space.with_room(self._publish, lambda: True)
                 except EventflowError as error:
@@ -54,16 +65,24 @@ class Publisher:
             if last_round:
                 return
 
+    def _version(self) -> _Version:
+        state = self._state
+        return _Version(state.answer, state.claim, len(state.cautions), len(state.withdrawals))
+
     async def _publish(self) -> None:
         async with self._space.using_store():
-            answer = self._state.answer
-            assert answer is not None
+            version = self._version()
+            answer = version.answer
+            if answer is None:
+                await in_thread(self._result.withdraw)
+                self._published = version
+                return
             summary = summarize(self._state)
             with_code = await in_thread(self._result.prepare, answer, self._out_of_time)
             if self._halted.is_set() and self._state.answer is not answer:
                 return  # The last round builds on what has been prepared.
             await in_thread(self._result.publish, answer, summary, with_code)
-            self._published = answer
+            self._published = version
             if not (self._halted.is_set() or self._space.is_low()):
                 # The spare only saves time. If it cannot be written, the next answer's error says why.
                 with suppress(EventflowError):

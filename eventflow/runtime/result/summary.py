@@ -2,47 +2,44 @@
 
 from eventflow.core.final_answer import Answer, Skipped
 from eventflow.core.state import RunState
-from eventflow.core.units import format_error, format_score, format_size, headline
-from eventflow.core.values import Evidence
+from eventflow.core.units import format_estimate, format_within, format_size, headline
+from eventflow.core import events as ev
+from eventflow.core.cautions import current_cautions
+from eventflow.runtime.result.claim import claim_sentence, noise_sentence
 from eventflow.runtime.result.folder import MAX_CODE_BYTES
 
 
+def caution_lines(state: RunState) -> list[str]:
+    return [f"Caution: {caution.message}" for caution in current_cautions(state)]
+
+
 def validation(state: RunState) -> list[str]:
-    """What the scores mean, in sentences that the terminal, the summary and the report share."""
+    """What stands behind the claim, in sentences that the terminal, the summary and the report share."""
     best = state.best
-    floor = state.floor_to_beat
     answer = state.answer
-    metric = state.task.metric
+    lines = [_withdrawal_line(withdrawal) for withdrawal in state.withdrawals]
     if best is None or answer is None:
-        return ["No result passed the gate, so there is no stage."]
-    evidence = best.evidence
-    better = "lower" if state.task.direction == "minimize" else "higher"
-    error = f" ± {format_error(evidence.std_error)}" if evidence.std_error else ""
-    lines = [f"Best: stage {best.number}, {metric} {format_score(best.score)}{error} ({better} is better)."]
-    if evidence.holdout is not None:
-        lines += _holdout_lines(evidence, best.score, reused=state.holdout_used)
-    if floor:
-        beaten = "Nothing beat the floor" if floor.number == best.number else "It beats the floor"
-        lines.append(f"{beaten}: {format_score(floor.score)}, set by stage {floor.number} without a model.")
+        return lines
+    goal = "Lower" if state.task.direction == "minimize" else "Higher"
+    search = f"In the search, stage {best.number} scored {format_estimate(best.score, best.std_error)}."
+    lines.append(f"{search} {goal} scores are preferred.")
+    if best.evidence.holdout is not None:
+        holdout = format_within(best.evidence.holdout, best.evidence.std_error)
+        advice = "" if state.holdout_used else " This is the figure to report."
+        lines.append(f"On holdout rows that no researcher saw, it scores {holdout}.{advice}")
+    if noise := noise_sentence(state):
+        lines.append(noise)
     if answer.pooled_score is not None:
-        lines.append(_answer_line(answer, answer.pooled_score))
+        lines.append(_answer_line(answer, format_within(answer.pooled_score, best.std_error)))
     return [*lines, *map(_skipped, answer.skipped)]
 
 
-def _holdout_lines(evidence: Evidence, score: float, *, reused: bool) -> list[str]:
-    assert evidence.holdout is not None
-    if reused:
-        advice = "The run went on after a blend had used those rows, so it is no longer independent."
-    else:
-        advice = "This is the figure to report."
-    lines = [f"On holdout rows that no researcher saw, it scores {format_score(evidence.holdout)}. {advice}"]
-    # The difference of two such scores has a standard error about 1.4 times as large.
-    if evidence.std_error and abs(evidence.holdout - score) > 3 * evidence.std_error:
-        lines.append("Search and holdout are further apart than chance explains, so treat both with care.")
-    return lines
+def _withdrawal_line(withdrawal: ev.StagesWithdrawn) -> str:
+    stages = f"stage{'s' if len(withdrawal.stages) > 1 else ''} {', '.join(map(str, withdrawal.stages))}"
+    return f"Withdrawn: {stages} ({headline(withdrawal.reason, 300).rstrip('.')})."
 
 
-def _answer_line(answer: Answer, score: float) -> str:
+def _answer_line(answer: Answer, score: str) -> str:
     members = len(answer.members)
     refitted = len(answer.refitted)
     what = f"blends {members} results" if members > 1 else "is a single result"
@@ -52,7 +49,7 @@ def _answer_line(answer: Answer, score: float) -> str:
         what += ", trained again on all rows"
     return (
         f"The final answer {what}. "
-        f"Its own score, {format_score(score)}, is optimistic, as those rows chose it."
+        f"Its own score, {score}, is optimistic, as those rows chose it."
     )
 
 
@@ -71,14 +68,18 @@ def summarize(state: RunState) -> str:
     lines = [
         f"# {state.task.name}",
         "",
-        *validation(state),
+        claim_sentence(state),
+        "",
+        *(f"- {line}" for line in caution_lines(state)),
+        *(f"- {line}" for line in validation(state)),
         "",
         "| from | weight | score | command |",
         "|---|---|---|---|",
     ]
+    error = state.best.std_error if state.best else None
     for member, weight in state.answer.members:
         command = " ".join((member.command or "not given").split()).replace("|", "\\|").replace("`", "'")
-        lines.append(f"| {member.name} | {weight:.2f} | {format_score(member.score)} | `{command}` |")
+        lines.append(f"| {member.name} | {weight:.2f} | {format_within(member.score, error)} | `{command}` |")
     lines += [
         "",
         f"`code/` holds the code that made it, without files over {format_size(MAX_CODE_BYTES)} "

@@ -1,0 +1,132 @@
+"""What the run knows of its measurements' noise, and the seeds that it measures on."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+from zlib import crc32
+
+import msgspec
+
+from eventflow.core import events as ev
+from eventflow.core.estimates import mean, same, sum_of_squares
+from eventflow.core.values import Value
+
+if TYPE_CHECKING:
+    from eventflow.core.stages import Stage
+    from eventflow.core.state import RunState
+
+
+class Sample(Value, frozen=True, kw_only=True):
+    """One measurement."""
+
+    seed: int | None
+    score: float | None  # None if it failed.
+    holdout: float | None = None
+
+
+class Noise(msgspec.Struct, kw_only=True):
+    """The spread of one tree's score from seed to seed, pooled over all trees that were measured again."""
+
+    learned: bool = False
+    squares: float = 0.0
+    degrees: int = 0
+
+    @property
+    def std_dev(self) -> float:
+        return math.sqrt(self.squares / self.degrees) if self.degrees else 0.0
+
+    def add(self, earlier: list[float], score: float) -> None:
+        """Count one more score of a tree that has had the `earlier` ones."""
+        if earlier:
+            self.squares += max(sum_of_squares([*earlier, score]) - sum_of_squares(earlier), 0.0)
+            self.degrees += 1
+
+
+class Duel(msgspec.Struct, kw_only=True):
+    """Two trees that are measured in turn, each pair of measurements on one new seed."""
+
+    own: list[Sample] = []
+    theirs: list[Sample] = []
+
+    @property
+    def open_seed(self) -> int | None:
+        """The seed of a pair that is half done."""
+        if len(self.own) == len(self.theirs):
+            return None
+        return max(self.own, self.theirs, key=len)[-1].seed
+
+    def own_turn(self, *, own_starts: bool) -> bool:
+        """The order changes from pair to pair, so that a machine that drifts favours neither."""
+        if len(self.own) != len(self.theirs):
+            return len(self.own) < len(self.theirs)
+        return own_starts == (len(self.own) % 2 == 0)
+
+    def pairs(self) -> list[tuple[Sample, Sample]]:
+        """Those in which both measurements succeeded."""
+        both = zip(self.own, self.theirs, strict=False)
+        return [(one, other) for one, other in both if one.score is not None and other.score is not None]
+
+
+def sample_of(measured: ev.Measured) -> Sample:
+    return Sample(seed=measured.seed, score=measured.score, holdout=measured.holdout)
+
+
+def scores_of(samples: list[Sample]) -> list[float]:
+    return [sample.score for sample in samples if sample.score is not None]
+
+
+def repeats(state: RunState) -> int:
+    """The most times that one candidate is measured. Only a command that eventflow runs can be repeated."""
+    return (state.options.repeats or state.task.repeats) if state.task.rebuild else 1
+
+
+def is_noisy(state: RunState) -> bool:
+    return repeats(state) > 1 and state.noise.std_dev > 0
+
+
+def is_deterministic(state: RunState) -> bool:
+    return repeats(state) > 1 and state.noise.learned and state.noise.std_dev == 0
+
+
+def new_seed(state: RunState) -> int:
+    """One that the run has not used, and that is unlike the small seeds that a researcher tries."""
+    return crc32(f"{state.options.seed} {state.seq}".encode()) % 1_000_000_000
+
+
+def level(state: RunState, stage: Stage) -> float:
+    """The estimate that others must beat. It leaves out a lucky first score that a race put right."""
+    return mean(scores_of(state.samples[stage.number]))
+
+
+def add_sample(state: RunState, stage: int, sample: Sample) -> None:
+    if sample.score is not None:
+        state.noise.add(scores_of(state.samples[stage]), sample.score)
+        state.samples[stage].append(sample)
+
+
+def scored_alike(state: RunState, stage: Stage, sample: Sample) -> bool:
+    """Whether a stage got this very score on the same seed."""
+    assert sample.score is not None
+    known = [one for one in state.samples[stage.number] if one.seed == sample.seed]
+    return any(same(score, sample.score) for score in scores_of(known))
+
+
+def on_noise_learned(state: RunState, event: ev.NoiseLearned) -> None:
+    state.noise.learned = True
+
+
+def claim_pairs(state: RunState) -> int:
+    """How often the best stage and the floor are each measured at the end."""
+    return max(repeats(state), 3)
+
+
+def claim_ms(state: RunState) -> int:
+    """How long those measurements should take."""
+    best = state.best
+    floor = state.floor_to_beat
+    if repeats(state) == 1 or best is None or floor is None:
+        return 0
+    if is_deterministic(state):
+        return best.scoring_ms * 3 // 2
+    return claim_pairs(state) * (best.scoring_ms + floor.scoring_ms) * 6 // 5
