@@ -35,7 +35,8 @@ def row(effect: float, runs: int) -> str:
 
 def main(runs: int = 1_000) -> None:
     print(
-        "| s | says better | interval holds | true gain | overstated by | keep if better: true gain | overstated by |"
+        "| s | says better | interval holds | true gain | overstated by "
+        "| keep if better: true gain | overstated by |"
     )
     for effect in EFFECTS:
         print(row(effect, runs), flush=True)

@@ -100,7 +100,7 @@ def _flags(key: str, value: Any) -> list[str]:
         value = ",".join(map(str, value))
     elif key in ("mount", "pass_env") and value in ([], ()):
         value = ""  # This clears the list on a resume.
-    flag = "--" + key.replace("_", "-")
+    flag = "--" + key.removesuffix("_").replace("_", "-")  # `from` is a keyword, so `from_` stands for it.
     values = value if isinstance(value, list | tuple) else [value]
     words = []
     for one in values:

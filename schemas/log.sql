@@ -61,18 +61,25 @@ SELECT seq, type,
     payload ->> '$.setup.task.direction' AS direction
 FROM events WHERE type IN ('run_started', 'run_resumed', 'run_forked') ORDER BY seq;
 
+CREATE VIEW withdrawals AS
+SELECT w.seq, s.value AS stage, w.payload ->> '$.reason' AS reason
+FROM events AS w, json_each(w.payload, '$.stages') AS s
+WHERE w.type = 'stages_withdrawn';
+
 CREATE VIEW stages AS
 SELECT g.seq,
     g.payload ->> '$.stage' AS stage,
     g.worker,
     g.payload ->> '$.branch' AS branch,
     g.payload ->> '$.parent' AS parent,
-    e.payload ->> '$.evidence.score' AS score,
+    coalesce(g.payload ->> '$.score', e.payload ->> '$.evidence.score') AS score,
     e.payload ->> '$.tree' AS tree,
     e.payload ->> '$.summary' AS summary,
     e.seq AS evaluation_seq,
     g.payload ->> '$.since_seq' AS since_seq,
-    EXISTS (SELECT 1 FROM run_info AS r WHERE r.network AND r.seq < g.seq) AS network
+    EXISTS (SELECT 1 FROM run_info AS r WHERE r.network AND r.seq < g.seq) AS network,
+    g.payload ->> '$.stage' IN (SELECT stage FROM withdrawals) AS withdrawn,
+    coalesce(g.payload ->> '$.std_error', e.payload ->> '$.evidence.std_error') AS std_error
 FROM events AS g JOIN events AS e ON e.seq = g.payload ->> '$.evaluation_seq'
 WHERE g.type = 'gate_decided' AND g.payload ->> '$.accepted';
 
@@ -89,6 +96,24 @@ SELECT seq, worker,
     payload ->> '$.tree' AS tree,
     payload ->> '$.evidence.fault' AS fault
 FROM events WHERE type = 'evaluated';
+
+CREATE VIEW measurements AS
+SELECT seq, worker,
+    payload ->> '$.purpose' AS purpose,
+    payload ->> '$.stage' AS stage,
+    payload ->> '$.seed' AS seed,
+    payload ->> '$.score' AS score,
+    payload ->> '$.holdout' AS holdout,
+    payload ->> '$.problem' AS problem,
+    (payload ->> '$.usage.elapsed_ms') / 1000.0 AS seconds
+FROM events WHERE type = 'measured';
+
+CREATE VIEW cautions AS
+SELECT seq,
+    payload ->> '$.kind' AS kind,
+    payload ->> '$.message' AS message,
+    payload ->> '$.stage' AS stage
+FROM events WHERE type = 'caution_raised';
 
 CREATE VIEW gate_decisions AS
 SELECT seq, worker,
@@ -118,6 +143,9 @@ CREATE VIEW interventions AS
 SELECT seq, 'steer' AS kind, payload ->> '$.text' AS detail FROM events WHERE type = 'steered'
 UNION ALL
 SELECT seq, 'rewind', worker || ' to ' || (payload ->> '$.ref') FROM events WHERE type = 'rewind_requested'
+UNION ALL
+SELECT seq, 'reject', 'stage ' || (payload ->> '$.stage') || ': ' || (payload ->> '$.reason') FROM events
+WHERE type = 'withdrawal_requested'
 UNION ALL
 SELECT seq, 'stop', '' FROM events WHERE type = 'stop_requested'
 UNION ALL

@@ -19,8 +19,8 @@ from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.estimates import t_quantile
 from eventflow.core.noise import is_noisy
-from eventflow.core.state import RunState
 from eventflow.core.options import Options
+from eventflow.core.state import RunState
 from eventflow.core.units import clip
 from eventflow.core.values import Evidence, Pool
 from eventflow.runtime.scoring import score_tree
@@ -152,7 +152,9 @@ async def _run(
         tree = Snapshotter(result.folder, blobs).capture(trees.empty_tree(blobs), [name]).tree
     temp = scratch.path / "scoring"
     temp.mkdir()
-    entry, evidence, _ = await score_tree(blobs, tree, task, sandbox, launch.cpus, launch.gpus, temp, launch.seed)
+    entry, evidence, _ = await score_tree(
+        blobs, tree, task, sandbox, launch.cpus, launch.gpus, temp, launch.seed
+    )
     return entry.hash if entry else None, evidence
 
 

@@ -38,6 +38,8 @@ class Stage(SQLModel):
     summary: str
     evaluation_seq: int
     network: bool
+    withdrawn: bool
+    std_error: float | None
 
 
 class _Submission(SQLModel):

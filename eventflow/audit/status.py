@@ -7,10 +7,13 @@ import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.budget import counted_stages
+from eventflow.core.cautions import current_cautions
+from eventflow.core.claims import current_claim
 from eventflow.core.errors import DamageError
 from eventflow.core.machine import Phase
 from eventflow.core.state import RunState, Worker
-from eventflow.core.values import Direction
+from eventflow.core.values import Basis, Direction
+from eventflow.runtime.result.claim import claim_sentence
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 
@@ -38,6 +41,21 @@ class ResultStatus(msgspec.Struct, frozen=True, kw_only=True):
     members: list[MemberStatus]
 
 
+class ClaimStatus(msgspec.Struct, frozen=True, kw_only=True):
+    verdict: Literal["better", "unclear", "worse"]
+    gain: float  # Positive is better.
+    low: float | None  # Its 95% interval. None until there is one, and where none can be given.
+    high: float | None
+    basis: Basis
+    confirmed: bool  # False until the closing measurements are made.
+    sentence: str
+
+
+class CautionStatus(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    message: str
+
+
 class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
     """What `run --json` and `resume --json` print, and `Run.status()` returns."""
 
@@ -56,6 +74,8 @@ class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
     baseline: float | None  # The floor's score.
     best: BestStatus | None
     result: ResultStatus | None
+    claim: ClaimStatus | None
+    cautions: list[CautionStatus]
 
 
 class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -115,6 +135,7 @@ class StageStatus(msgspec.Struct, frozen=True, kw_only=True):
     within_noise: bool
     best: bool
     network: bool
+    withdrawn: bool
 
 
 def condition(history: History, state: RunState) -> RunCondition:
@@ -136,7 +157,7 @@ def _stop_reason(state: RunState) -> ev.StopReason | ev.PauseReason | None:
 
 def exit_code(state: RunState) -> int:
     if state.status == "ended":
-        return 0 if state.stages else 1
+        return 0 if state.best else 1
     reason = state.pause.reason if state.pause else None
     if reason == "interrupt":
         return 130
@@ -161,6 +182,23 @@ def run_status(history: History, state: RunState) -> RunStatus:
         baseline=state.floor.score if state.floor else None,
         best=_best(state),
         result=_result(history, state),
+        claim=_claim(state),
+        cautions=[CautionStatus(kind=one.kind, message=one.message) for one in current_cautions(state)],
+    )
+
+
+def _claim(state: RunState) -> ClaimStatus | None:
+    claim = current_claim(state)
+    if claim is None:
+        return None
+    return ClaimStatus(
+        verdict=claim.verdict,
+        gain=claim.gain,
+        low=claim.low,
+        high=claim.high,
+        basis=claim.basis,
+        confirmed=claim.doubt != "unfinished",
+        sentence=claim_sentence(state),
     )
 
 
@@ -171,7 +209,7 @@ def _best(state: RunState) -> BestStatus | None:
     return BestStatus(
         stage=best.number,
         score=best.score,
-        std_error=best.evidence.std_error,
+        std_error=best.std_error,
         holdout=best.evidence.holdout,
         holdout_used=state.holdout_used,
     )
@@ -283,12 +321,13 @@ def stage_statuses(history: History, state: RunState) -> list[StageStatus]:
             score=stage.score,
             tree=stage.tree,
             command=stage.command,
-            std_error=stage.evidence.std_error,
+            std_error=stage.std_error,
             holdout=stage.evidence.holdout,
             summary=stage.card.summary,
             within_noise=stage.card.within_noise,
             best=stage.number == state.best_number,
             network=stage.number in online,
+            withdrawn=stage.number in state.withdrawn,
         )
         for stage in state.stages
     ]

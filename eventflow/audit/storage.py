@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core import events as ev
 from eventflow.core.state import RunState
 from eventflow.runtime.result.folder import spare_folder

@@ -16,29 +16,30 @@ import msgspec
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import clip
-from eventflow.tasks.checks import Check, full_checks, trial_sandbox
+from eventflow.tasks.check_result import CheckResult
+from eventflow.tasks.checks import full_checks, trial_sandbox
 from eventflow.tasks.package import load_package
 
 DRAFTED = ("task.toml", "task.md", "split.py", "evaluate.py")
 
 
-async def _try_draft(draft: Path, trial: Path) -> list[Check]:
+async def _try_draft(draft: Path, trial: Path) -> list[CheckResult]:
     try:
         for name in DRAFTED:
             shutil.copyfile(Path("package", name), draft / name)
         shutil.copytree(draft, trial)
         split = subprocess.run([sys.executable, "split.py"], cwd=trial, capture_output=True, text=True)
         if split.returncode:
-            return [Check("split.py", "failed", clip(split.stderr, 2000))]
+            return [CheckResult("split.py", "failed", clip(split.stderr, 2000))]
         task = load_package(trial)
     except (OSError, EventflowError) as error:
-        return [Check("package", "failed", str(error))]
+        return [CheckResult("package", "failed", str(error))]
     return [check async for check in full_checks(task, trial_sandbox(task, sys.executable, ()))]
 
 
 def _judge(draft: Path) -> dict[str, object]:
     try:
-        checks = msgspec.json.decode((draft / "checks.json").read_bytes(), type=list[Check])
+        checks = msgspec.json.decode((draft / "checks.json").read_bytes(), type=list[CheckResult])
     except (OSError, msgspec.DecodeError):
         return {"valid": False, "message": "the checks did not finish"}
     faults = [f"{check.name}: {check.message}" for check in checks if check.status != "passed"]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import eventflow
 from eventflow.benchmarks.draft_checks import DRAFTED
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
 from eventflow.runtime import runs

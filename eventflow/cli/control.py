@@ -76,6 +76,31 @@ def rewind(run: Path | None, ref: str, worker: str | None, source: str | None) -
     print_result(f"{request.worker} of {path} goes on from {ref}, which is event {request.anchor.seq}.")
 
 
+@click.command()
+@p.run_argument
+@click.option("--at", "ref", metavar="stage:N", required=True, help="The stage to withdraw.")
+@click.option(
+    "-m", "--message", "reason", metavar="TEXT", required=True, help="Why. The researcher hears it."
+)
+@p.task_option
+def reject(run: Path | None, ref: str, reason: str, source: str | None) -> None:
+    """Withdraw a stage, and those built on it.
+
+    They stay in the log, and leave the best, the result, the prompts and the blend. A run that has ended
+    makes its final answer and its claim anew.
+
+    \b
+    Example: eventflow reject --at stage:3 -m "It trains on the validation rows."
+    """
+    from eventflow.audit.locate import find_run
+    from eventflow.runtime import runs
+
+    path = find_run(run, to_change=True)
+    runs.reject(p.plugins(), path, ref, reason, source)
+    write_final_report(path, print_notice)
+    print_outcome(path, as_json=False)
+
+
 @click.group()
 def team() -> None:
     """Write teams.
@@ -111,4 +136,4 @@ def new(folder: Path, name: str) -> None:
     )
 
 
-COMMANDS: list[click.Command] = [stop, steer, rewind, team]
+COMMANDS: list[click.Command] = [stop, steer, rewind, reject, team]

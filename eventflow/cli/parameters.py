@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from eventflow.core.errors import EventflowError
-from eventflow.core.units import MAX_WORKERS, parse_duration_ms, parse_size_bytes
+from eventflow.core.units import MAX_REPEATS, MAX_WORKERS, parse_duration_ms, parse_size_bytes
 
 if TYPE_CHECKING:
     from eventflow.runtime.seams import Plugins
@@ -138,6 +138,11 @@ stop_options = _group(
 research_options = _group(
     option("--workers", type=click.IntRange(1, MAX_WORKERS), help="Researchers side by side.  [default: 1]"),
     option("--team", metavar="solo|lab|FILE", help="The roles, prompts and thresholds.  [default: solo]"),
+    option(
+        "--repeats",
+        type=click.IntRange(1, MAX_REPEATS),
+        help="The most times that one candidate is measured; 1 turns repeats off.  [default: the task's]",
+    ),
     option("--no-baseline", is_flag=True, help="Do not set a floor before the model starts."),
 )
 compute_options = _group(

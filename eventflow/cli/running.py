@@ -29,7 +29,18 @@ _detach = p.option("--detach", is_flag=True, help="Go on in the background once 
 @p.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="[default: a new folder under ./runs]"
 )
-@p.option("--seed", type=click.IntRange(0, 2**31 - 1), help="For a table's split and the baseline.")
+@p.option(
+    "--seed",
+    type=click.IntRange(0, 2**31 - 1),
+    help="For a table's split, the baseline and the seeds of measurements.",
+)
+@p.option(
+    "--from",
+    "from_run",
+    type=click.Path(path_type=Path),
+    metavar="RUN",
+    help="Start from that run's best workspace, with its lessons.",
+)
 @_detach
 @_guidance
 @p.model_options
@@ -41,6 +52,7 @@ _detach = p.option("--detach", is_flag=True, help="Go on in the background once 
 def run(
     source: str,
     out: Path | None,
+    from_run: Path | None,
     detach: bool | None,
     guidance: tuple[str, ...],
     as_json: bool,
@@ -67,6 +79,7 @@ def run(
             path,
             options,
             guidance=guidance,
+            from_run=from_run,
             listener=listener,
             notify=notify,
             began_s=began_s,

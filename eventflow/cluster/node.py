@@ -19,7 +19,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventflow import __version__
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.compute.hardware import claim_cores, probe_environment, probe_pool
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox
 from eventflow.compute.local import LocalWorkspace

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from eventflow.compute.cleanup import remove, temporary_folder
 from eventflow.compute.environment import command_environment, trusted_environment
-from eventflow.compute.files import remove, temporary_folder
 from eventflow.compute.gpus import gpu_devices
 from eventflow.compute.input_links import link_inputs
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox
@@ -44,10 +44,10 @@ async def run_command(folder: Path, launch: Launch, sandbox: Sandbox, scratch: P
 
 
 async def run_trusted(
-    argv: Sequence[str], cwd: Path, *, timeout_ms: int, gpus: Sequence[str] = ()
+    argv: Sequence[str], cwd: Path, *, timeout_ms: int, gpus: Sequence[str] = (), seed: int = 0
 ) -> Finished:
     """Run a program of the user's under supervision, with no sandbox and no secrets."""
-    env = await in_thread(trusted_environment, cwd, timeout_ms, gpus)
+    env = await in_thread(trusted_environment, cwd, timeout_ms, gpus, seed)
     job = JobSpec(argv=list(argv), cwd=env["PWD"], env=env, timeout_ms=timeout_ms)
     stdout = Output(last_line_bytes=1 << 20)
     stderr = Output(last_line_bytes=1 << 20)

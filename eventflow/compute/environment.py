@@ -24,13 +24,18 @@ _THREAD_COUNTS = (
 _PYTHON_SETTINGS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 
 
-def trusted_environment(cwd: Path, timeout_ms: int, gpus: Sequence[str]) -> dict[str, str]:
+def trusted_environment(cwd: Path, timeout_ms: int, gpus: Sequence[str], seed: int) -> dict[str, str]:
     """This process's variables, without secrets and without the current folder on Python's path."""
     env = {name: value for name, value in os.environ.items() if not is_secret(name, value)}
     entries = env.pop("PYTHONPATH", "").split(":")
     if kept := [path for path in entries if os.path.isabs(path) and os.path.realpath(path) != os.getcwd()]:
         env["PYTHONPATH"] = ":".join(kept)
-    return env | _lease(UNCONFINED, timeout_ms, gpus) | _PYTHON_SETTINGS | {"PWD": os.path.abspath(cwd)}
+    return (
+        env
+        | _of_the_launch(UNCONFINED, timeout_ms, gpus, seed)
+        | _PYTHON_SETTINGS
+        | {"PWD": os.path.abspath(cwd)}
+    )
 
 
 def command_environment(
@@ -75,7 +80,7 @@ def command_environment(
     env["PYTHONPATH"] = _search_path(*code, env.get("PYTHONPATH"))
     threads = 1 if launch.shared else max(len(launch.cpus), 1)
     env |= dict.fromkeys(_THREAD_COUNTS, str(threads))
-    return env | _PYTHON_SETTINGS | _lease(sandbox, launch.timeout_ms, launch.gpus)
+    return env | _PYTHON_SETTINGS | _of_the_launch(sandbox, launch.timeout_ms, launch.gpus, launch.seed)
 
 
 def _search_path(*entries: object) -> str:
@@ -97,6 +102,7 @@ def _write_shims(folder: Path, executable: str) -> None:
         (folder / name).chmod(0o755)
 
 
-def _lease(sandbox: Sandbox, timeout_ms: int, gpus: Sequence[str]) -> dict[str, str]:
+def _of_the_launch(sandbox: Sandbox, timeout_ms: int, gpus: Sequence[str], seed: int) -> dict[str, str]:
     variables = lease_variables(sandbox, tuple(gpus))
-    return variables | {"EVENTFLOW_DEADLINE": str(int(time.time() + timeout_ms / 1000))}
+    deadline = int(time.time() + timeout_ms / 1000)
+    return variables | {"EVENTFLOW_DEADLINE": str(deadline), "EVENTFLOW_SEED": str(seed)}

@@ -31,6 +31,7 @@ class Launch(Value, frozen=True, kw_only=True):
     cpus: tuple[int, ...]
     shared: bool = False  # The cores are not its own: it runs on them with one thread, at low priority.
     gpus: tuple[str, ...] = ()
+    seed: int = 0  # The command finds it in EVENTFLOW_SEED.
     stall_ms: int | None = None  # With no output, CPU, GPU or disk activity for this long, it is stalled.
     memory_bytes: int | None = None
     disk_bytes: int | None = None  # What the workspace and the command's temporary folder may hold.

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
+from eventflow.compute.cleanup import temporary_folder
 from eventflow.compute.commands import CommandRunner
 from eventflow.compute.file_tools import FileTools
-from eventflow.compute.files import temporary_folder
 from eventflow.compute.input_links import input_links, link_identities, link_inputs
 from eventflow.compute.interface import Completion, Launch, Process, Sandbox, Snapshot, ToolError
 from eventflow.compute.secrets import known_secrets

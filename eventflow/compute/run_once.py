@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from eventflow.compute.cleanup import remove
 from eventflow.compute.commands import run_command
-from eventflow.compute.files import remove
 from eventflow.compute.interface import Completion, Launch, Sandbox
 from eventflow.compute.threads import in_thread
 from eventflow.store.blobs import BlobStore

@@ -110,11 +110,17 @@ def _is_credential(name: str, value: str) -> bool:
         return True
     if len(value) < _SHORTEST:
         return False
-    if _KEY_NAME.search(name) and not is_setting:
+    if _KEY_NAME.search(name) and not is_setting and not _is_a_word_token(name, value):
         return True
     if _POSSIBLE_NAME.search(name):
         return bool(_SERVICE_PREFIX.match(value)) or _looks_generated(value)
     return bool(_SERVICE_PREFIX.match(value)) and len(value) >= 20 and _looks_generated(value)
+
+
+def _is_a_word_token(name: str, value: str) -> bool:
+    """As in LABEL_TOKEN=positive. A name that also says what the token is for, such as API_TOKEN, is none."""
+    bare = name.endswith("_TOKEN") and not re.search("API|ACCESS|AUTH|SECRET|PRIVATE|ADMIN|BEARER", name)
+    return bare and bool(re.fullmatch(r"[A-Za-z][a-z]{,11}", value))
 
 
 def _is_path(value: str) -> bool:
@@ -129,7 +135,8 @@ def _looks_generated(value: str) -> bool:
         lengths = [len(piece) for piece in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+", run)]
         if max(lengths) >= 20 or (len(run) >= 24 and not run.isalpha()):
             return True
-        if len(lengths) >= 5 and len(run) <= 4 * len(lengths):
+        is_a_name = len(run) < 16 and re.search(r"[A-Za-z][a-z]{3}", run)  # As in Qwen2VL7B.
+        if len(lengths) >= 5 and len(run) <= 4 * len(lengths) and not is_a_name:
             return True
     return False
 

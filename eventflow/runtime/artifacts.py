@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.compute.threads import in_thread
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore, MissingBlobError

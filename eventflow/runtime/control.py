@@ -1,4 +1,4 @@
-"""Steering, rewinding and stopping a run, and withdrawing its stages, whether or not its controller is alive."""
+"""Steering, rewinding, stopping and withdrawing stages, whether or not the run's controller is alive."""
 
 import time
 from pathlib import Path
@@ -41,14 +41,14 @@ def rewind(
         request = ev.RewindRequested(worker=target.name, ref=ref, anchor=history.anchor(ref, target.name))
         if request.anchor.stage in state.withdrawn:
             raise EventflowError(
-                f"{ref} holds the work of stage {request.anchor.stage}, which was withdrawn. Name another moment."
+                f"{ref} builds on stage {request.anchor.stage}, which was withdrawn. Name another moment."
             )
     _carry_out(plugins, folder, request, source)
     return request
 
 
-def reject(plugins: Plugins, path: Path, ref: str, reason: str, source: str | None = None) -> tuple[int, ...]:
-    """Withdraw a stage and those built on it, and return their numbers."""
+def reject(plugins: Plugins, path: Path, ref: str, reason: str, source: str | None = None) -> None:
+    """Withdraw a stage and those built on it."""
     folder = run_folder(path)
     text = _checked_text(reason, "A reason")
     with History.open(path) as history:
@@ -59,14 +59,14 @@ def reject(plugins: Plugins, path: Path, ref: str, reason: str, source: str | No
     if stage.number in state.withdrawn:
         raise EventflowError(f"Stage {stage.number} is withdrawn already. `eventflow stages` shows the rest.")
     _carry_out(plugins, folder, ev.WithdrawalRequested(stage=stage.number, reason=text), source)
-    with History.open(path) as history:
-        return tuple(sorted(history.state().withdrawn.keys() - state.withdrawn.keys()))
 
 
 def _carry_out(plugins: Plugins, folder: RunFolder, request: Request, source: str | None) -> None:
     """Hand a request to the live controller, or else be the controller until its effects are done."""
     if not deliver(folder, request):
-        prepared = take_over_prepared(plugins, folder.path, lambda recorded: recorded, source, None, idle=True)
+        prepared = take_over_prepared(
+            plugins, folder.path, lambda recorded: recorded, source, None, idle=True
+        )
         with prepared as (controller, context):
             drive(controller, context, [request], lambda _: None)
 

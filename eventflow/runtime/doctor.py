@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from eventflow.compute.files import temporary_folder
+from eventflow.compute.cleanup import temporary_folder
 from eventflow.compute.gpu_trial import try_gpus
 from eventflow.compute.hardware import probe_environment, probe_pool
 from eventflow.compute.interface import Launch, Sandbox

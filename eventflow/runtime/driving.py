@@ -1,13 +1,14 @@
 """Becoming a run's controller, and driving the run until it halts."""
 
 import asyncio
+import shlex
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core import events as ev
 from eventflow.core.options import Options
 from eventflow.core.researchers import floor_pending, floor_researcher
@@ -18,6 +19,7 @@ from eventflow.runtime.folders import run_folder
 from eventflow.runtime.recovery import recover
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import RunContext, prepare
+from eventflow.runtime.tasks import ChangedTaskError
 from eventflow.store.database import DiskFullError
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
@@ -55,18 +57,26 @@ def take_over_prepared(
     folder = run_folder(path)
     with folder.lock():
         with History.open(folder.path) as history:
-            earlier = history.state().setup
+            state = history.state()
+        earlier = state.setup
         options = options_for(earlier.options)
         package = folder.path / "task"
         had_package = package.exists()  # A fork has none until it is first resumed.
         try:
             context = prepare(plugins, source or earlier.task.source, options, folder, earlier, idle=idle)
-        except BaseException:
+        except BaseException as error:
             if not had_package:
                 remove(package)
+            if isinstance(error, ChangedTaskError) and state.best:
+                raise _with_offer(error, source or earlier.task.source, path) from None
             raise
         with _recovered(folder, listener) as controller:
             yield controller, context
+
+
+def _with_offer(error: ChangedTaskError, source: str, run: Path) -> ChangedTaskError:
+    command = shlex.join(["eventflow", "run", source, "--from", str(run)])
+    return ChangedTaskError(f"{error} To carry this run's work over to the task as it is now: {command}")
 
 
 @contextmanager

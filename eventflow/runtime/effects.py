@@ -23,7 +23,7 @@ from eventflow.runtime.workspaces import Workspaces
 from eventflow.tasks.listing import walk
 
 # These store blobs before they log them, or read blobs that a gc could delete.
-_USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix")
+_USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix", "measure")
 
 
 class EffectRunner:
@@ -72,6 +72,8 @@ class EffectRunner:
                 await self._for_worker(effect, self._state.workers[effect.worker])
             elif effect.kind == "gc":
                 await self._space.gc()
+            elif effect.kind == "measure":
+                await measure(self._controller, self._context, None)
             else:
                 await self._final_answer.step()
 
@@ -104,6 +106,8 @@ class EffectRunner:
                 await workspaces.capture(worker)
             case "undo":
                 await workspaces.undo(worker)
+            case "measure":
+                await measure(self._controller, self._context, worker)
             case "evaluate":
                 await evaluate_submission(
                     self._controller, self._context, worker, workspaces.open.get(worker.name)

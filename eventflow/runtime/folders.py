@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core.errors import EventflowError
 from eventflow.store.database import Database, disk_errors
 from eventflow.store.folder import RunFolder

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState

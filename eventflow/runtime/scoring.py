@@ -10,10 +10,10 @@ from eventflow.core import events as ev
 from eventflow.core.leases import lease_of
 from eventflow.core.races import submission_of
 from eventflow.core.state import RunState, Worker
-from eventflow.runtime.seeds import edits_in, seed_edits
 from eventflow.core.values import Evidence, Usage
 from eventflow.runtime.artifacts import store_artifact, throwaway
 from eventflow.runtime.controller import Controller
+from eventflow.runtime.seeds import edits_in, seed_edits
 from eventflow.runtime.setup import RunContext
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore

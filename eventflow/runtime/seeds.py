@@ -10,14 +10,15 @@ from collections import Counter
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore, MissingBlobError
 
-# As in `SEED = 2`, `random_state=2`, `"seed": 2`, `--seed 2`, `manual_seed(2)`, `seed + 2` and `default_rng(2)`.
+# As in `SEED = 2`, `random_state=2`, `"seed": 2`, `--seed 2`, `manual_seed(2)` and `seed + 2`.
 _SEED = re.compile(
     r"""(?P<name>\w{0,30}seed(?!s)\w{0,30}|random_state|default_rng|RandomState|Random|PRNGKey|srand|mt19937\w*)
     (?:["')\]]*\s*(?::\s*int\s*=|<-|[=:(+*^-]|,\s*(?:type=int,\s*default=)?)|\s)\s*["']?(?P<value>\d+)\b(?!\.\d)""",
     re.IGNORECASE | re.VERBOSE,
 )
 _SOURCE = re.compile(
-    r"\.(py|ipynb|sh|r|jl|c|cc|cpp|cu|h|rs|go|java|js|ts|lua|toml|ya?ml|json|cfg|ini|gin|env)$|Makefile$", re.I
+    r"\.(py|ipynb|sh|r|jl|c|cc|cpp|cu|h|rs|go|java|js|ts|lua|toml|ya?ml|json|cfg|ini|gin|env)$|Makefile$",
+    re.I,
 )
 _LARGEST_BYTES = 1 << 20
 _MOST_FILES = 200

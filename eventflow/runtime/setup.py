@@ -74,9 +74,14 @@ def prepare(
     pool = probe_pool(options.cpus, None if options.ray else options.gpus)
     task, fingerprinter, fingerprints = checked_task(plugins, source, options, folder.path, earlier)
     info = _info_for_the_log(task, earlier)
-    researchers = _researchers_in_order(plugins, chosen, task, source, options)
+    _check_repeats(options, task)
+    if earlier:
+        inheritance = earlier.inheritance
+    researchers = _researchers_in_order(plugins, chosen, task, source, options, inheritance)
     notices = list(task.notices) if earlier is None else []
-    sandbox = make_sandbox(task, options, folder.path, notices, trusted=chosen is None and inheritance is None)
+    sandbox = make_sandbox(
+        task, options, folder.path, notices, trusted=chosen is None and inheritance is None
+    )
     notices += sandbox_notices(options.sandbox, sandbox)
     if not options.ray:  # A cluster tries the GPUs of each slot.
         pool = _usable_pool(pool, options, sandbox, earlier, notices)
@@ -125,6 +130,24 @@ def _require_utf8(source: str, options: Options) -> None:
         raise EventflowError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
 
 
+def _check_repeats(options: Options, task: Task) -> None:
+    if options.repeats and options.repeats > 1 and not task.rebuild:
+        raise EventflowError(
+            f"--repeats needs a measurement that eventflow runs itself, and {task.info.name} has none. "
+            "Leave the option out, or give the task a [rebuild] step."
+        )
+
+
+def _cautions(task: Task, inheritance: Inheritance | None) -> tuple[Caution, ...]:
+    if inheritance is None or not task.info.predicts:
+        return task.cautions
+    message = (
+        f"The run starts from work that was chosen in {inheritance.run}. "
+        "If that run saw rows that are kept back here, the scores flatter it."
+    )
+    return (*task.cautions, Caution(kind="inherited", message=message))
+
+
 def _require_gpus(task: Task, pool: Pool) -> None:
     if task.info.evaluation_gpus > len(pool.gpus):
         raise EventflowError(
@@ -134,18 +157,21 @@ def _require_gpus(task: Task, pool: Pool) -> None:
 
 
 def _researchers_in_order(
-    plugins: Plugins, chosen: Researcher | None, task: Task, source: str, options: Options, inheritance: Inheritance | None
+    plugins: Plugins,
+    chosen: Researcher | None,
+    task: Task,
+    source: str,
+    options: Options,
+    inheritance: Inheritance | None,
 ) -> list[Researcher]:
     """The researchers in the order that they work. With none chosen, the one that sets the floor is alone."""
     first = next(filter(None, (make(task) for make in plugins.floor_setters)), None)
-    if chosen and first and options.baseline:
-        return [first, chosen]
     if inheritance:
         # The earlier run's work is the floor. With none chosen, one that searches goes on from there.
         follower = chosen or (first if first and first.traits.searches else None)
         return [inherited_floor(task, inheritance), *filter(None, [follower])]
     if chosen:
-        return [chosen]
+        return [first, chosen] if first and options.baseline else [chosen]
     if first is None or needs_model(source):
         raise EventflowError(
             f"{task.info.name} needs a language model. Set OPENAI_API_KEY, or --base-url for a local server, "

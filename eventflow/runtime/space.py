@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.compute.secrets import known_secrets
 from eventflow.core import events as ev
 from eventflow.core.evolve import evolve

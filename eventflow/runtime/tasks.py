@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.core.values import TableOptions
+from eventflow.core.values import Caution, TableOptions
 from eventflow.tables import assets, leaks
 from eventflow.tables.cleaning import Cleaner, clean_like
 from eventflow.tables.describing import feature_kinds, write_texts
@@ -42,8 +42,10 @@ class Rows:
     keys: Array
 
 
-def build_package(source: Path, options: TableOptions, seed: int, into: Path) -> list[str]:
-    """Write the package into a new or empty folder, and return what the user should know about it."""
+def build_package(
+    source: Path, options: TableOptions, seed: int, into: Path
+) -> tuple[list[str], list[Caution]]:
+    """Write the package into a new or empty folder. Returns the notices and the cautions for the user."""
     problem = read_problem(locate(source), options)
     for folder in ("data", "private"):
         (into / folder).mkdir(parents=True, exist_ok=True)
@@ -52,7 +54,7 @@ def build_package(source: Path, options: TableOptions, seed: int, into: Path) ->
         entries = {name: path for name, path in entries.items() if not into.resolve().is_relative_to(path)}
         _write_package(problem, assets.list_files(entries, Path(scratch)), seed, into)
     tables = [table for table in (problem.train, problem.test) if table]
-    return [*(notice for table in tables for notice in table.notices), *problem.notices]
+    return [*(notice for table in tables for notice in table.notices), *problem.notices], problem.cautions
 
 
 def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Path) -> None:
@@ -71,7 +73,8 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Pa
         problem.notices.append(" ".join(feature_kinds(features, 8)))
     key = _key_name(problem, list(features))
     rows = _arrange(problem, _clean_rows(problem, cleaner, features), key, seed)
-    problem.notices += leaks.leaking_features(rows.cells.iloc[: len(rows.parts)], features, labels)
+    if leaking := leaks.leaking_features(rows.cells.iloc[: len(rows.parts)], features, labels):
+        problem.cautions.append(Caution(kind="leak", message=" ".join(leaking)))
     patterns = _write_assets(problem, found, files, rows, key, data)
     others = _write_other_files(problem, found, files, data)
     delivered, copied = delivery(problem)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core.errors import EventflowError
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
-from eventflow.core.values import Value
+from eventflow.core.values import Caution, Value
 from eventflow.tables.sources import competition_folder, is_table_source, read_settings, table_files
 from eventflow.tasks.kind import Combiner, TaskKind, is_package
 from eventflow.tasks.package import Task, load_package
@@ -23,6 +23,7 @@ class _Build(Value, frozen=True, kw_only=True):
     """build.json. It is written last, so that it marks a finished build."""
 
     notices: tuple[str, ...]
+    cautions: tuple[Caution, ...] = ()
 
 
 class TableKind(TaskKind):
@@ -43,7 +44,8 @@ class TableKind(TaskKind):
 
         remove(build_dir)
         build_dir.mkdir(parents=True)
-        build = _Build(notices=tuple(build_package(path, options.table, options.seed, build_dir)))
+        notices, cautions = build_package(path, options.table, options.seed, build_dir)
+        build = _Build(notices=tuple(notices), cautions=tuple(cautions))
         (build_dir / "build.json").write_bytes(msgspec.json.encode(build))
         return _load(path, build_dir, build)
 
@@ -91,5 +93,10 @@ def _load(path: Path, build_dir: Path, build: _Build) -> Task:
     # The true answers of a competition lie beside its public folder.
     hidden = (*task.hidden, competition_folder(path) or path.resolve())
     return dataclasses.replace(
-        task, info=info, notices=build.notices, hidden=hidden, built_from=partial(table_files, path)
+        task,
+        info=info,
+        notices=build.notices,
+        cautions=build.cautions,
+        hidden=hidden,
+        built_from=partial(table_files, path),
     )

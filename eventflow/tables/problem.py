@@ -1,12 +1,12 @@
 """Decides what a table is for: its targets, metric, id column and features."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.core.values import TableOptions
+from eventflow.core.values import Caution, TableOptions
 from eventflow.tables import competitions
 from eventflow.tables.labels import Labels, metric_name, read_labels
 from eventflow.tables.reading import TextTable, listing, plain, read_table
@@ -27,6 +27,7 @@ class Problem:
     time: str | None
     features: list[str]
     notices: list[str]
+    cautions: list[Caution] = field(default_factory=list)
 
 
 def read_problem(source: Source, options: TableOptions) -> Problem:

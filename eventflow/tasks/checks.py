@@ -97,6 +97,8 @@ async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[CheckResult
     gpus = probe_pool(None, None).gpus
     for notice in task.notices:
         yield CheckResult("table", "passed", notice)
+    for caution in task.cautions:
+        yield CheckResult(caution.kind, "warning", caution.message)
     yield _leak_check(
         "private files", copied_answers(task), "None has a copy in the data or the start files."
     )
@@ -245,7 +247,9 @@ async def _measure_again(
             return CheckResult("determinism", "failed", f"On seed {seed}, {problem}")
         evidence, _ = await evaluate(task, folder / task.info.artifact, gpus, seed)
         if evidence.score is None:
-            return CheckResult("determinism", "failed", f"On seed {seed}: {evidence.fault or evidence.message}")
+            return CheckResult(
+                "determinism", "failed", f"On seed {seed}: {evidence.fault or evidence.message}"
+            )
         scores.append(evidence.score)
     return _noise_check(task, scores)
 

@@ -15,9 +15,9 @@ from eventflow.compute.interface import Launch, Sandbox
 from eventflow.compute.run_once import RunOnceResult, StoredTree, run_once
 from eventflow.compute.threads import in_thread
 from eventflow.core.estimates import standard_error
-from eventflow.tasks.cases import read_cases
 from eventflow.core.units import clip, headline, parse_duration_ms
 from eventflow.core.values import Evidence, Usage
+from eventflow.tasks.cases import read_cases
 from eventflow.tasks.fingerprints import scratch_stamps
 from eventflow.tasks.package import Task, with_seed
 
@@ -43,7 +43,9 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     chance: Any = None
 
 
-async def evaluate(task: Task, artifact: Path, gpus: Sequence[str] = (), seed: int = 0) -> tuple[Evidence, Usage]:
+async def evaluate(
+    task: Task, artifact: Path, gpus: Sequence[str] = (), seed: int = 0
+) -> tuple[Evidence, Usage]:
     """Score a copy of the artifact, which lies outside every workspace."""
     artifact = artifact.absolute()
     if await in_thread(_holds_link, artifact):

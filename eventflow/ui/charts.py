@@ -61,7 +61,7 @@ def score_charts(state: RunState, verdicts: list[GateRecord]) -> list[dict[str, 
         axes.append(("cost", state.resources.cost, lambda v: v.cost))
     elif state.resources.tokens:
         axes.append(("tokens", state.resources.tokens, lambda v: v.tokens))
-    return [_score_chart(state, verdicts, *axis) for axis in axes] if state.stages else []
+    return [_score_chart(state, verdicts, *axis) for axis in axes] if state.best else []
 
 
 def _score_chart(
@@ -69,8 +69,8 @@ def _score_chart(
 ) -> dict[str, Any]:
     assert state.best is not None
     # Scores near the largest float would overflow the arithmetic below.
-    scored = [(v, _bounded(score)) for v in verdicts if (score := v.evaluated.evidence.score) is not None]
-    error = _bounded(state.best.evidence.std_error or 0)
+    scored = [(v, _bounded(score)) for v in verdicts if (score := _score_of(v)) is not None]
+    error = _bounded(state.best.std_error or 0)
     end = end or 1
     low, high = score_range([score for _, score in scored], _bounded(state.best.score), error)
 
@@ -82,15 +82,16 @@ def _score_chart(
     record: float | None = None
     for verdict, score in scored:
         x = round(100 * spent(verdict) / end, 2)
-        error = verdict.evaluated.evidence.std_error or 0
-        leads = verdict.gate.accepted and (record is None or gain(state.task.direction, score, record) > 0)
-        if leads:
+        error = verdict.gate.std_error or verdict.evaluated.evidence.std_error or 0
+        kept = verdict.gate.accepted and verdict.gate.stage not in state.withdrawn
+        leads = record is None or gain(state.task.direction, score, record) > 0
+        if kept and leads and verdict.gate.best is not False:
             line += f"H{x}V{y(score)}" if line else f"M{x} {y(score)}"
             record = score
-        point = {"x": x, "y": y(score), "verdict": verdict, "off": not low <= score <= high}
+        point = {"x": x, "y": y(score), "score": score, "verdict": verdict, "kept": kept}
         # Rejections that would hide each other are drawn once.
         spot = verdict.gate.stage or (round(x), round(y(score) / 2))
-        points[spot] = point | {"bar": (y(score + error), y(score - error))}
+        points[spot] = point | {"bar": (y(score + error), y(score - error)), "off": not low <= score <= high}
     floor = state.floor_to_beat
     return {
         "unit": unit,
@@ -101,6 +102,11 @@ def _score_chart(
         "floor": y(floor.score) if floor and low <= floor.score <= high else None,
         "off": sum(not low <= score <= high for _, score in scored),
     }
+
+
+def _score_of(verdict: GateRecord) -> float | None:
+    """The mean, if it was measured more than once."""
+    return verdict.evaluated.evidence.score if verdict.gate.score is None else verdict.gate.score
 
 
 def _bounded(number: float) -> float:

@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 from eventflow.audit import status
+from eventflow.core.claims import current_claim
 from eventflow.core.machine import Phase
 from eventflow.core.state import RunState
-from eventflow.core.units import format_duration, format_error, format_score
+from eventflow.core.units import format_duration, format_estimate, format_within
+from eventflow.runtime.result.claim import claim_sentence
+from eventflow.runtime.result.summary import caution_lines
 from eventflow.ui import phrases
 
 PHASE_LABELS: dict[Phase, str] = {
@@ -19,6 +22,7 @@ PHASE_LABELS: dict[Phase, str] = {
     "capturing": "storing its workspace",
     "undoing": "undoing a stray write",
     "evaluating": "being evaluated",
+    "measuring": "being measured again",
     "judging": "at the gate",
     "stopped": "stopped",
 }
@@ -36,7 +40,9 @@ class Dashboard(NamedTuple):
     now: status.RunCondition
     status_sentence: str
     best: str
-    lead: str  # How far the best stage is ahead of the floor.
+    claim: str
+    verdict: str  # Of the claim; `unclear` where there is none.
+    cautions: list[str]
     trend: list[float]  # Each new best, signed so that higher is better.
     cost: str
     budgets: list[BudgetBar]
@@ -47,12 +53,15 @@ class Dashboard(NamedTuple):
 def dashboard_of(state: RunState, now: status.RunCondition) -> Dashboard:
     spent = state.resources
     live = now == "running"
+    claim = current_claim(state)
     return Dashboard(
         task=state.task.name,
         now=now,
         status_sentence=phrases.status_sentence(now, state),
         best=_best(state, now),
-        lead=phrases.against_floor(state),
+        claim="No result yet." if live and not state.stages else claim_sentence(state),
+        verdict=claim.verdict if claim else "unclear",
+        cautions=caution_lines(state),
         trend=_trend(state),
         cost=f"{phrases.format_cost(spent.cost)}, {phrases.spending(spent)}",
         budgets=[_budget(name, budget) for name, budget in status.budgets(state).items()],
@@ -65,12 +74,10 @@ def _best(state: RunState, now: status.RunCondition) -> str:
     stage = state.best
     if stage is None:
         return "no stage yet" if now == "running" else "no stage"
-    line = f"{state.task.metric} {format_score(stage.score)}"
-    if stage.evidence.std_error:
-        line += f" ± {format_error(stage.evidence.std_error)}"
+    line = f"{state.task.metric} {format_estimate(stage.score, stage.std_error)}"
     line += f", stage {stage.number} of {len(state.stages)}"
     if stage.evidence.holdout is not None:
-        line += f"; holdout {format_score(stage.evidence.holdout)}"
+        line += f"; holdout {format_within(stage.evidence.holdout, stage.std_error)}"
         if state.holdout_used:
             line += " (used)"
     return line
@@ -80,7 +87,7 @@ def _trend(state: RunState) -> list[float]:
     trend: list[float] = []
     for stage in state.stages:
         height = stage.score if state.task.direction == "maximize" else -stage.score
-        if not trend or height > trend[-1]:
+        if stage.number not in state.withdrawn and (not trend or height > trend[-1]):
             trend.append(height)
     return trend[-_TREND_STAGES:]
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventflow.core import events as ev
-from eventflow.core.units import format_duration, format_score, format_size, headline
+from eventflow.core.units import format_duration, format_error, format_score, format_size, headline
 from eventflow.store.history import History
+from eventflow.tasks.package import PASS_THE_SEED
 from eventflow.ui.escaping import printable
 from eventflow.ui.phrases import count, first_few, format_cost, hardware, origin, why_ended, why_paused
 
@@ -54,6 +55,19 @@ def _evaluated(e: ev.Evaluated) -> str:
     if e.evidence.score is not None:
         return f"scored {format_score(e.evidence.score)}: {e.summary}"
     return f"not scored: {e.evidence.message or e.summary}"
+
+
+def _measured(e: ev.Measured) -> str:
+    what = f"stage {e.stage}" if e.stage else "the result"
+    why = {"noise": "to learn the noise", "race": "in a race", "claim": "for the claim"}[e.purpose]
+    found = e.problem if e.score is None else format_score(e.score)
+    return f"measured {what} on seed {e.seed}, {why}: {found}"
+
+
+def _noise_learned(e: ev.NoiseLearned) -> str:
+    if e.std_dev:
+        return f"the noise of one measurement is {format_error(e.std_dev)}, from {e.measurements} seeds"
+    return f"the score is the same on {e.measurements} seeds, so results are measured once. {PASS_THE_SEED}"
 
 
 def _blended(e: ev.Blended) -> str:
@@ -110,6 +124,15 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.EvaluationRequested: lambda e: f"submitted: {e.summary}",
     ev.Evaluated: _evaluated,
     ev.GateDecided: _decided,
+    ev.MeasurementRequested: lambda e: (
+        f"measuring {f'stage {e.stage}' if e.stage else 'again'} on seed {e.seed}"
+    ),
+    ev.Measured: _measured,
+    ev.NoiseLearned: _noise_learned,
+    ev.CautionRaised: lambda e: f"caution: {e.message}",
+    ev.ClaimMade: lambda e: f"the claim for stage {e.claim.stage} against the floor: {e.claim.verdict}",
+    ev.WithdrawalRequested: lambda e: f"asked to withdraw stage {e.stage}: {e.reason}",
+    ev.StagesWithdrawn: lambda e: f"withdrawn: {first_few([f'stage {number}' for number in e.stages])}",
     ev.BlendRequested: lambda e: f"blending {count(len(e.candidates), 'candidate')}",
     ev.Blended: _blended,
     ev.RerunRequested: lambda e: f"training the result of event {e.evaluation_seq} again on all rows",
@@ -135,6 +158,10 @@ NEWS = (
     ev.CommandRequested,
     ev.Evaluated,
     ev.GateDecided,
+    ev.Measured,
+    ev.NoiseLearned,
+    ev.CautionRaised,
+    ev.StagesWithdrawn,
     ev.Blended,
     ev.RerunRequested,
     ev.Mixed,
@@ -143,7 +170,7 @@ NEWS = (
 
 def describe(event: ev.Event) -> str:
     words = _LINES[type(event)](event) if type(event) in _LINES else event.type
-    return printable(headline(words, 400 if isinstance(event, ev.ModelFailed) else 200))
+    return printable(headline(words, 400 if isinstance(event, ev.ModelFailed | ev.CautionRaised) else 200))
 
 
 def stamped(event: ev.Event) -> str:

@@ -89,7 +89,8 @@ class HistoryIndex:
         """The events before one, newest first. Searches payloads and progress lines for `words`."""
         # The unary plus keeps SQLite off the index on type, so that it scans by seq and stops early.
         sql = f"""SELECT seq, payload, instr(lower(payload), lower(:words)) AS hit FROM events
-            WHERE seq < :before AND +{_type_in(kinds)} AND :worker IN ('', worker) AND (hit OR {_type_in(NEWS)})
+            WHERE seq < :before AND +{_type_in(kinds)} AND :worker IN ('', worker)
+            AND (hit OR {_type_in(NEWS)})
             ORDER BY seq DESC LIMIT 200"""
         given = {"words": msgspec.json.encode(words)[1:-1].decode(), "worker": worker}
         while page := self.history.db.query(sql, given | {"before": before}):

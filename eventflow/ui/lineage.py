@@ -53,6 +53,7 @@ def marks(state: RunState, stage: Stage, online: set[int]) -> list[str]:
     holds = {
         "best": stage.number == state.best_number,
         "floor": stage == state.floor_to_beat,
+        "withdrawn": stage.number in state.withdrawn,
         "within noise": stage.card.within_noise,
         "network on": stage.number in online,
     }

@@ -7,16 +7,18 @@ from eventflow.audit.status import RunCondition, condition
 from eventflow.core import events as ev
 from eventflow.core.budget import RAISE_TO_GO_ON
 from eventflow.core.state import RunState
-from eventflow.runtime.result.summary import validation
+from eventflow.runtime.result.claim import claim_sentence
+from eventflow.runtime.result.summary import caution_lines, validation
 from eventflow.store.history import History
 from eventflow.ui.phrases import CAUSES, format_cost, spending, status_sentence
 
 
 def outcome(history: History, state: RunState) -> str:
     now = condition(history, state)
-    lines = [f"{history.path}: {status_sentence(now, state)}"]
+    lines = []
     if now != "running" or state.stages:
-        lines += ["", *validation(state)]
+        lines += [claim_sentence(state), *caution_lines(state), "", *validation(state)]
+    lines.append(f"{history.path}: {status_sentence(now, state)}")
     if state.resources.calls:
         lines.append(f"Cost: {format_cost(state.resources.cost)}, for {spending(state.resources)}.")
     lines.append(result_and_next_steps(history, state, now))
@@ -33,6 +35,8 @@ def result_and_next_steps(history: History, state: RunState, now: RunCondition) 
     lines = []
     if state.answer and history.folder and history.folder.result.exists():
         lines += ["", f"Result: {history.folder.result / state.task.artifact}"]
+        if not (history.folder.result / "code").exists() and now != "running":
+            lines.append("Its code/ is missing, as time ran out. `eventflow resume` writes it.")
         report = report_path(history.path, state)
         if now == "ended" and report.is_file():
             lines.append(f"Report: {report}")
@@ -53,7 +57,7 @@ def _next_steps(history: History, state: RunState, now: RunCondition) -> dict[st
     if now != "ended":
         refused = state.pause and state.pause.reason == "refused"
         return {f"eventflow resume {run}": "go on, with that fixed" if refused else "go on"} | steps
-    if not state.stages:
+    if not state.best:
         steps = {f"eventflow log {run}": "see what went wrong"}
     elif state.task.predicts:
         steps[f"eventflow predict {run} --data FILE --out FILE"] = "predict new rows"

@@ -42,6 +42,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         score=units.format_score,
         error=units.format_error,
+        within=units.format_within,
         duration=units.format_duration,
         size=units.format_size,
         headline=units.headline,

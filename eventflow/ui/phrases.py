@@ -7,7 +7,7 @@ from eventflow.audit.status import RunCondition
 from eventflow.core import events as ev
 from eventflow.core.budget import Resources
 from eventflow.core.state import RunState
-from eventflow.core.units import format_duration, format_score
+from eventflow.core.units import format_duration
 
 ENDINGS: dict[ev.StopReason, str] = {
     "time": "the time is spent",
@@ -125,22 +125,6 @@ def origin(opened: ev.BranchOpened) -> str:
         source = f"event {anchor.seq}"
     action = "" if opened.trigger in ("start", "handover") else f"{opened.action} "
     return f"{action}from {source}"
-
-
-def against_floor(state: RunState) -> str:
-    """How the best stage compares with the floor or, where no model works against one, the first stage."""
-    floor = state.floor_to_beat
-    best = state.best
-    rival = floor or state.stage(1)
-    if best is None or rival is None:
-        return ""
-    name = f"the {'floor' if floor else 'first stage'}, {format_score(rival.score)}"
-    if best.number == rival.number:
-        return "nothing has beaten the floor" if floor else ""
-    lead = abs(best.score - rival.score)
-    amount = f"{lead / abs(rival.score):.1%}" if rival.score else format_score(lead)
-    caveat = ", but within noise" if lead < (best.evidence.std_error or 0) else ""
-    return f"{amount} better than {name}{caveat}"
 
 
 def why_ended(ending: ev.ResearchEnded) -> str:

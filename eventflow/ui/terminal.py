@@ -11,7 +11,7 @@ from rich.text import Text
 
 from eventflow.audit.status import WorkerStatus, condition, storage_by_holder
 from eventflow.core.state import RunState
-from eventflow.core.units import format_score, format_size, headline
+from eventflow.core.units import format_size, format_within, headline
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from eventflow.ui import lineage
@@ -20,7 +20,8 @@ from eventflow.ui.escaping import printable
 from eventflow.ui.outcome import result_and_next_steps
 from eventflow.ui.phrases import count
 
-_STYLES = {"running": "green", "ended": "blue", "paused": "yellow", "crashed": "red"}
+_STYLES = {"running": "cyan", "ended": "blue", "paused": "yellow", "crashed": "red"}
+_VERDICT_STYLES = {"better": "bold green", "unclear": "bold", "worse": "bold red"}
 _BAR_CELLS = 20
 _SPARKS = "▁▂▃▄▅▆▇█"
 
@@ -47,7 +48,7 @@ def _spark(trend: list[float]) -> str:
         return ""
     top = trend[-1]
     span = trend[-1] - trend[0]
-    return "".join(_SPARKS[round(7 * (1 - min(1, (top - one) / span) ** 0.4))] for one in trend) + "  "
+    return "".join(_SPARKS[round(7 * (1 - min(1, (top - one) / span) ** 0.4))] for one in trend)
 
 
 def draw_dashboard(run: Path, board: Dashboard, stored: str = "") -> RenderableType:
@@ -55,8 +56,8 @@ def draw_dashboard(run: Path, board: Dashboard, stored: str = "") -> RenderableT
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(ratio=1)
     grid.add_row("best", _line((board.best, "bold")))
-    if board.lead or len(board.trend) > 1:
-        grid.add_row("trend", _line((_spark(board.trend), "green"), board.lead))
+    if len(board.trend) > 1:
+        grid.add_row("trend", _line((_spark(board.trend), "blue")))
     grid.add_row("cost", _line(board.cost))
     for name, share, words in board.budgets:
         cells = round(share * _BAR_CELLS)
@@ -70,7 +71,9 @@ def draw_dashboard(run: Path, board: Dashboard, stored: str = "") -> RenderableT
     title = Text.assemble(
         ("● ", _STYLES[board.now]), (printable(board.task), "bold"), f"  {printable(board.status_sentence)}"
     )
-    return Group(title, grid)
+    claim = Text(printable(board.claim), style=_VERDICT_STYLES[board.verdict])
+    cautions = [Text(printable(line), style="yellow") for line in board.cautions]
+    return Group(claim, *cautions, title, grid)
 
 
 def _add_worker(grid: Table, run: Path, worker: WorkerStatus, *, output_lines: int) -> None:
@@ -90,14 +93,15 @@ def _add_worker(grid: Table, run: Path, worker: WorkerStatus, *, output_lines: i
 def tree(state: RunState, online: set[int]) -> list[Text]:
     rows = lineage.rows(state)
     width = max(2 * row.lane for row in rows) + len(str(len(rows))) + 8
-    digits = max(len(format_score(stage.score)) for stage in state.stages)
+    scores = {stage.number: format_within(stage.score, stage.std_error) for stage in state.stages}
+    digits = max(map(len, scores.values()))
     better = "lower" if state.task.direction == "minimize" else "higher"
     lines = [_line((f"{'○ start':{width}}  {state.task.metric}, {better} is better", "dim"))]
     for stage, lane, forks, _ in rows:
         rails = "│ " * (lane - 1) + "├─" if forks else "│ " * lane
         marks = lineage.marks(state, stage, online)
-        style = "bold green" if "best" in marks else ""
-        name = f"{f'● stage {stage.number}':{width - len(rails)}}  {format_score(stage.score):{digits}}  "
+        style = "bold blue" if "best" in marks else ""
+        name = f"{f'● stage {stage.number}':{width - len(rails)}}  {scores[stage.number]:{digits}}  "
         tags = "".join(f"[{mark}] " for mark in marks)
         where = f"{stage.worker}  " if len(state.workers) > 1 else ""
         parts = [(rails, "dim"), (name, style), (where, "dim"), (tags, style or "yellow")]
@@ -136,7 +140,11 @@ def news_line(line: str) -> RenderableType:
         return Text(line)
     words = Text(match[2])
     grid = Table.grid()
-    for pattern, style in ((r"^\$ .*", "dim"), (r"^stage \d+", "bold green"), ("^rejected", "yellow")):
+    for pattern, style in (
+        (r"^\$ .*", "dim"),
+        (r"^stage \d+", "bold blue"),
+        ("^rejected|^caution", "yellow"),
+    ):
         words.highlight_regex(pattern, style)
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")

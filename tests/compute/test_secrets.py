@@ -18,6 +18,7 @@ OPENAI_API_KEY=sk-no-key-required OPENAI_API_KEY=token-abc123 OPENAI_API_KEY=pla
 OPENAI_API_KEY=anything OPENAI_API_KEY=<your-api-key> OPENAI_API_KEY= POSTGRES_PASSWORD=password
 DATABASE_URL=postgres://postgres:postgres@localhost/db DATABASE_URL=postgres://reader@localhost:5432/db
 OPENAI_BASE_URL=http://localhost:1234/v1 ASK_PASSWORD=false BRANCH=sk-learn-pipeline-upgrade
+MODEL_KEY=Qwen2VL7B TARGET_KEY=SalePrice2024Q1 LABEL_TOKEN=positive
 GIT_COMMIT=9703c17a9703c17a9703c17a9703c17a9703c17a REPOSITORY=ssh://git@example.invalid/a.git
 """
 

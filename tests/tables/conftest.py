@@ -53,7 +53,8 @@ def build(tmp_path):
             source.write_bytes(text.encode())
         options |= {key: tuple(options[key].split()) for key in ("target", "drop") if key in options}
         into = tmp_path / f"package{next(NUMBERS)}"
-        return Built(into, "\n".join(build_package(source, TableOptions(**options), seed, into)))
+        notices, cautions = build_package(source, TableOptions(**options), seed, into)
+        return Built(into, "\n".join([*notices, *(caution.message for caution in cautions)]))
 
     return build
 

@@ -157,7 +157,12 @@ class Prompter:
         reply = history.event(first)
         if not isinstance(reply, ev.ModelReplied):
             text = tell(history, first)
-            return [_text_message("user", text if isinstance(reply, ev.Steered | ev.StagesWithdrawn) else clip(text, limit_chars))]
+            return [
+                _text_message(
+                    "user",
+                    text if isinstance(reply, ev.Steered | ev.StagesWithdrawn) else clip(text, limit_chars),
+                )
+            ]
         messages = [_message(msgspec.json.decode(history.blobs.get(reply.message)))]
         for seq in answers:
             answer = history.event(seq)

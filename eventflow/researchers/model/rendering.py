@@ -10,7 +10,15 @@ import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.actions import ToolCall
-from eventflow.core.units import clip, format_duration, format_error, format_estimate, format_score, format_size, headline
+from eventflow.core.units import (
+    clip,
+    format_duration,
+    format_error,
+    format_estimate,
+    format_score,
+    format_size,
+    headline,
+)
 from eventflow.store import trees
 from eventflow.store.history import History
 

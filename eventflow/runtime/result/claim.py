@@ -8,7 +8,7 @@ from eventflow.core.values import Claim
 from eventflow.tasks.package import PASS_THE_SEED
 
 _DOUBTS = {
-    "too_few_measurements": "there were too few new measurements to confirm that. Resume with a larger --time",
+    "too_few_measurements": "too few new measurements confirm that. Resume with a larger --time",
     "measured_once": "each was measured once, so that may be luck. Resume with --repeats 5 to find out",
     "seed_changed": "a fixed seed was changed on the way, and that alone can move the score",
 }
@@ -62,5 +62,6 @@ def noise_sentence(state: RunState) -> str | None:
     if is_deterministic(state):
         return f"The score did not depend on the seed, so each candidate was measured once. {PASS_THE_SEED}"
     if is_noisy(state):
-        return f"From seed to seed, one measurement has a standard deviation of {format_error(state.noise.std_dev)}."
+        noise = format_error(state.noise.std_dev)
+        return f"From seed to seed, one measurement has a standard deviation of {noise}."
     return None

@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.core import events as ev
 from eventflow.core.final_answer import Answer
 from eventflow.runtime.artifacts import write_artifact
 from eventflow.runtime.result.mirror import Mirror
 from eventflow.store import trees
 from eventflow.store.database import disk_errors
-from eventflow.store.files import CancelledError
+from eventflow.store.file_io import CancelledError
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from eventflow.tasks.kind import TaskKind

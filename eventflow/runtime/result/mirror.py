@@ -5,12 +5,13 @@ import stat
 import threading
 from pathlib import Path
 
-from eventflow.compute.files import remove
+from eventflow.compute.cleanup import remove
 from eventflow.runtime.result.links import TreeLinks
-from eventflow.store import files, trees
+from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
-from eventflow.store.files import Known
+from eventflow.store.file_io import check_cancelled, unlock_folder
 from eventflow.store.restore import Restorer
+from eventflow.store.stat_cache import StatCache, signature
 
 
 class Mirror:
@@ -18,7 +19,7 @@ class Mirror:
 
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
-        self._known = Known()
+        self._known = StatCache()
 
     def update(self, path: Path, tree: str, max_bytes: int | None, cancelled: threading.Event | None) -> None:
         """A cancelled update can be resumed.
@@ -37,16 +38,16 @@ class _Update:
         self._links = links
         self._max_bytes = max_bytes
 
-    def folder(self, path: Path, names: tuple[bytes, ...], tree: str, mode: int, known: Known) -> None:
+    def folder(self, path: Path, names: tuple[bytes, ...], tree: str, mode: int, known: StatCache) -> None:
         """Make `path` equal to `tree`, the folder that `names` lead to from the root."""
         restorer = self._restorer
-        files.check_cancelled(restorer.cancelled)
+        check_cancelled(restorer.cancelled)
         if path.is_symlink() or not path.is_dir():
             remove(path)
             path.mkdir(parents=True)
         listing = trees.entries(restorer.store, tree)
         wanted = {os.fsdecode(entry.name): entry for entry in listing if self._is_wanted(names, entry)}
-        fd, _ = files.unlock_folder(str(path), None)
+        fd, _ = unlock_folder(str(path), None)
         try:
             present = set(os.listdir(fd))
             for name in present.difference(wanted):
@@ -55,11 +56,11 @@ class _Update:
                 known.folders.pop(name, None)
             for name, entry in wanted.items():
                 if entry.kind == "dir":
-                    below = known.folders.setdefault(name, Known())
+                    below = known.folders.setdefault(name, StatCache())
                     self.folder(path / name, (*names, entry.name), entry.hash, entry.mode, below)
                     continue
                 found = os.lstat(name, dir_fd=fd) if name in present else None
-                if found and known.files.get(name) == (files.signature(found), entry):
+                if found and known.files.get(name) == (signature(found), entry):
                     continue
                 if found and (stat.S_ISDIR(found.st_mode) or found.st_nlink > 1):
                     remove(path / name)

@@ -1,10 +1,10 @@
 """What a run's result means, in words."""
 
-from eventflow.core.final_answer import Answer, Skipped
-from eventflow.core.state import RunState
-from eventflow.core.units import format_estimate, format_within, format_size, headline
 from eventflow.core import events as ev
 from eventflow.core.cautions import current_cautions
+from eventflow.core.final_answer import Answer, Skipped
+from eventflow.core.state import RunState
+from eventflow.core.units import format_estimate, format_size, format_within, headline
 from eventflow.runtime.result.claim import claim_sentence, noise_sentence
 from eventflow.runtime.result.folder import MAX_CODE_BYTES
 
@@ -47,10 +47,7 @@ def _answer_line(answer: Answer, score: str) -> str:
         what += f", {refitted} of them trained again on all rows"
     elif refitted:
         what += ", trained again on all rows"
-    return (
-        f"The final answer {what}. "
-        f"Its own score, {score}, is optimistic, as those rows chose it."
-    )
+    return f"The final answer {what}. Its own score, {score}, is optimistic, as those rows chose it."
 
 
 def _skipped(skipped: Skipped) -> str:
