@@ -44,6 +44,29 @@ def _controller(task, out, options, ready, die_at):
         runs.start(PLUGINS, str(task), out, options, listener=listener)
 
 
+def _controller_until(task, out, options, kinds, resumed):
+    def listener(state, event):
+        # A measurement that a kill cut short is asked for again, and must then be allowed to finish.
+        if event.type in kinds and not event.type == last == "measurement_requested":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    last = None
+    if resumed:
+        last = [event.type for event in events_of(out) if event.type in kinds][-1]
+        runs.resume(PLUGINS, out, {}, listener=listener)
+    else:
+        runs.start(PLUGINS, str(task), out, options, listener=listener)
+
+
+def run_until_killed(task, out, options, kinds, resumed):
+    """Start or resume a run, and kill it after its next event of one of these kinds. False if it ended."""
+    process = _CONTEXT.Process(target=_controller_until, args=(task, out, options, kinds, resumed))
+    process.start()
+    process.join(120)
+    assert process.exitcode in (0, -signal.SIGKILL), f"the controller exited with {process.exitcode}"
+    return process.exitcode != 0
+
+
 class Ordeal:
     """One run, whose every reply carries a token of its own, so that anything done twice can be seen."""
 

@@ -52,7 +52,7 @@ def draft(
     """Write a package to `folder` with the best draft, none of which is run outside the sandbox."""
     task = out.with_name(f"{out.name}-task")
     with runs.no_empty_folders(folder):
-        new_package(folder, competition)
+        new_package(folder, competition, competition=competition)
         try:
             _write_task(task, folder, competition)
             mounts = (str(Path(eventflow.__file__).parent),)

@@ -35,8 +35,8 @@ _PROBLEMS_SHOWN = 20
 def sql(words: tuple[str, ...], as_csv: bool, timeout: str, as_json: bool) -> None:
     """Ask the log a question in read-only SQL.
 
-    The table is events. The views are run_info, stages, evaluations, gate_decisions, anchors, interventions,
-    commands, file_changes, leases and model_calls.
+    The table is events. The views are run_info, stages, evaluations, measurements, gate_decisions, cautions,
+    withdrawals, anchors, interventions, commands, file_changes, leases and model_calls.
 
     \b
     Example: eventflow sql "SELECT reason FROM gate_decisions WHERE NOT accepted"

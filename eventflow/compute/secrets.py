@@ -131,6 +131,8 @@ def _looks_generated(value: str) -> bool:
     """Words and numbers come in pieces of a few characters. Random text has many tiny ones, or a huge one."""
     if re.search(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){4}", value):  # Hexadecimal digits, or a UUID.
         return True
+    if re.fullmatch(r"[\w+/-]{22,}={1,2}", value):  # Base64, by its padding.
+        return True
     for run in re.findall(rf"[A-Za-z0-9]{{{_SHORTEST},}}", value):
         lengths = [len(piece) for piece in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+", run)]
         if max(lengths) >= 20 or (len(run) >= 24 and not run.isalpha()):

@@ -1,4 +1,4 @@
-"""How `stop`, `steer` and `rewind` reach a live controller: a file that it turns into an event."""
+"""How `stop`, `steer`, `rewind` and `reject` reach a live controller: a file that it turns into an event."""
 
 import os
 import time

@@ -13,6 +13,7 @@ from eventflow.store.history import History
 from eventflow.store.snapshots import Snapshotter
 from tests.audit.tampering import contents
 from tests.endpoint import Scripted, call, calls
+from tests.given import setup
 from tests.harness import cli, column, research, toy_task
 
 NAMES = ["a.py", "b c", 'q"\\', "tab\tnew\nline", "é", "\udcff", "-x", "d", "d/e", "d/f/g"]
@@ -61,7 +62,7 @@ def test_git_applies_the_patch_between_any_two_folders(tmp_path, seed):
     old, new = random_folder(rng, tmp_path / "old"), random_folder(rng, tmp_path / "new")
     with History(Database.create(tmp_path / "log.db"), None) as history:
         before, after = (Snapshotter(folder, history.blobs).capture(None).tree for folder in (old, new))
-        task = SimpleNamespace(artifact="answer.txt", table=False, baseline=None, rebuild=None, git_prefix="")
+        task = setup().task
         text, left_out = patch(
             history, SimpleNamespace(task=task, start=SimpleNamespace(tree=before)), before, after
         )

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from eventflow.audit import check as checking
 from eventflow.core import decide, gate, worker
 from eventflow.core import events as ev
-from eventflow.core.state import RunState
+from eventflow.core.values import gain
 from eventflow.researchers.model import rendering
 from eventflow.researchers.model.team import copy_team
 from eventflow.store.history import History
@@ -54,10 +54,7 @@ def test_the_recordings_hold_what_their_names_say():
 
 
 def test_flipping_the_gates_comparison_fails_at_the_first_comparison(monkeypatch):
-    beats = RunState.beats
-    monkeypatch.setattr(
-        RunState, "beats", lambda state, score, stage: not stage or not beats(state, score, stage)
-    )
+    monkeypatch.setattr("eventflow.core.gate.gain", lambda *figures: -gain(*figures))
     difference = check("estra").difference
     assert difference.seq == seqs("estra", ev.GateDecided)[1]
     assert (difference.recorded["accepted"], difference.derived["accepted"]) == (True, False)

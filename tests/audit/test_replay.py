@@ -20,7 +20,12 @@ def test_a_stage_is_shown_with_its_evidence_lineage_and_files(run):
     expected = {"seq": seq, "worker": "w0", "state": "ready", "stage": 2, "score": 3, "tree": tree}
     assert expected.items() <= shown.items()
     printed = cli("replay", run, "--to", "best").stdout
-    for words in ("3 beats 5 from stage 1", "stage 1  5  try 5", "4.8 MiB  weights.bin", "model calls 8"):
+    for words in (
+        "3 is ahead of 5 from stage 1",
+        "stage 1  5  try 5",
+        "4.8 MiB  weights.bin",
+        "model calls 8",
+    ):
         assert words in printed
     assert log_bytes(run) == before
 

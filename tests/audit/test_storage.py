@@ -80,7 +80,7 @@ def test_a_file_with_the_bytes_of_a_tree_does_not_take_that_tree_with_it(toy, ou
         if len(server.requests) == 1:
             return call("bash", command="touch one two")
         with History.open(out) as history:
-            listing = trees.encode(trees.entries(history.blobs, history.state().workers["w0"].tree))
+            listing = trees.encode(trees.entries(history.blobs, history.state().workers["w0"].workspace.tree))
         twin = f"printf '{''.join(f'{chr(92)}{byte:03o}' for byte in listing)}' > twin"
         return calls(call("bash", command=twin), call("bash", command="rm *o twin"), answer(1))
 
@@ -101,7 +101,7 @@ def test_rejected_checkpoints_are_dropped_under_a_disk_limit_and_stages_survive(
         status = research(toy, out, server, "--max-calls", 14, "--disk", "16M")
     assert status["stop_reason"] == "calls" and len(column(out, "SELECT seq FROM evaluations")) == 12
     assert column(out, "SELECT count(*) FROM events WHERE type = 'blobs_dropped'")[0] > 0
-    assert state_of(out).stored_bytes < 16 << 20
+    assert state_of(out).disk.stored_bytes < 16 << 20
     cli("replay", out, "--to", "stage:1", "--into", tmp_path / "stage")
     assert (tmp_path / "stage" / "weights").stat().st_size == 2 << 20
     checked(out)

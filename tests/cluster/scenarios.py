@@ -103,12 +103,12 @@ def test_a_cluster_that_cannot_serve_is_refused_before_the_run_begins(cluster, t
 
 
 def test_a_remote_workspace_keeps_the_promises_of_a_local_one(cluster, disks, tmp_path, monkeypatch):
-    from eventflow.cluster.placement import Cluster
+    from eventflow.cluster.placement import RayCluster
 
     store = BlobStore(Database.create(tmp_path / "blobs.db"), tmp_path / "packs")
     empty = trees.empty_tree(store)
     sandbox = Sandbox(mode=choose_mode("auto"), python=sys.executable)
-    ours = Cluster(Options(ray=cluster.address, workers=2), sandbox)
+    ours = RayCluster(Options(ray=cluster.address, workers=2), sandbox)
 
     async def scenario():
         (one, slot), (other, other_slot) = await asyncio.gather(

@@ -65,8 +65,8 @@ def test_a_run_says_plainly_that_nothing_beat_the_floor(tmp_path, out):
     task = toy_task(tmp_path / "toy", settings='baseline = "echo 9 > answer.txt"')
     with Scripted([answer(10)]) as server:
         done = cli("run", task, "--out", out, *with_model(server), "--max-calls", 1)
-    assert "Nothing beat the floor" in done.stdout
-    assert "Nothing beat the floor" in (out / "result/summary.md").read_text()
+    assert "nothing has improved on the floor" in done.stdout
+    assert "nothing has improved on the floor" in (out / "result/summary.md").read_text()
 
 
 def test_a_papers_claims_are_verified_on_inputs_that_never_reach_the_agent(out):

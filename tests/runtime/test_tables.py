@@ -153,7 +153,8 @@ def test_the_floor_goes_first_outside_the_limits_and_lends_its_code(tmp_path, sa
     first, *_, last = events_of("r", ev.BranchOpened)
     assert (first.researcher, last.researcher) == ("baseline", "model")
     assert events_of("r", ev.CommandRequested)[0].timeout_ms <= 29_000  # A tenth of the time.
-    assert "Nothing beat the floor" in done.stdout
+    assert done.stdout.startswith("Unclear: no stage is ahead of the floor")
+    assert "Caution: The feature 'copy' gives the target" in done.stdout
     assert (folder / "train.csv").read_text() == text and len(list(folder.iterdir())) == 3
 
 

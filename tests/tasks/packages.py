@@ -54,7 +54,7 @@ def score(task, folder, content="1"):
 
 def rebuilt(task, folder):
     sandbox = trial_sandbox(task, sys.executable, ())
-    return asyncio.run(rebuild(task, folder, sandbox, (), (), folder.with_name("temp")))
+    return asyncio.run(rebuild(task, folder, sandbox, (), (), folder.with_name("temp"), 0))
 
 
 def cli(*arguments):

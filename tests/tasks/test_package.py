@@ -3,7 +3,9 @@ import os
 import pytest
 
 from eventflow.core.errors import EventflowError
+from eventflow.plugins import PLUGINS
 from eventflow.tasks.package import copy_start
+from eventflow.tasks.sources import reopen_task
 from tests.tasks.packages import TOML, load, make, repository, write
 
 TABLE = "x,y\n" + "".join(f"{n},{n * 7 % 31 + n / 3}\n" for n in range(80))
@@ -99,18 +101,13 @@ def test_table_options_are_refused_for_a_package():
         load("heilbronn", time_column="day")
 
 
-def test_a_table_is_built_again_only_when_its_inputs_differ(tmp_path):
+def test_a_built_table_is_reopened_unless_its_build_was_cut_short(tmp_path):
     table = write(tmp_path, {"t.csv": TABLE}) / "t.csv"
     build = tmp_path / "build"
     first = load(table, build, target=("y",))
     assert (first.info.table, first.info.has_test_rows, first.info.source) == (True, False, str(table))
     assert table in first.hidden
-    (build / "marker").touch()
-    table.touch()
-    assert load(table, build, target=("y",)) == first
-    assert (build / "marker").exists()
-    for change in (lambda: None, (build / "build.json").unlink, lambda: table.write_text(TABLE + "99,1\n")):
-        (build / "marker").touch()
-        change()
-        load(table, build, seed=1, target=("y",))
-        assert not (build / "marker").exists()
+    kind = PLUGINS.kind("table")
+    assert reopen_task(kind, str(table), build) == first
+    (build / "build.json").unlink()
+    assert reopen_task(kind, str(table), build) is None

@@ -67,7 +67,7 @@ def test_a_stage_opens_from_the_lineage_with_its_diff_gate_and_plots(address, pa
     diff = page.locator("#diff details", has_text="train.py")
     expect(diff.locator(".removed")).to_have_text("-rate = 1")
     expect(diff.locator(".added")).to_have_text("+rate = 2")
-    expect(page.locator(".trace")).to_contain_text("0.9 beats 9 from stage 1")
+    expect(page.locator(".trace")).to_contain_text("0.9 is ahead of 9 from stage 1")
     expect(page.get_by_alt_text("plots/loss.svg")).to_have_js_property("naturalWidth", 9)
 
 

@@ -132,7 +132,7 @@ def test_any_finite_scores_can_be_drawn(history, scores):
 def test_the_report_gives_the_result_its_path_what_failed_and_a_check_that_passes(ended, monkeypatch):
     words = html.unescape(re.sub(r"<[^>]+>", "", (ended / "result" / "report.html").read_text()))
     path, failed = words.partition("The path to it")[2].split("What failed")
-    assert "Best: stage 3, size 0.5" in words
+    assert "Its best is stage 3, with size 0.5" in words
     assert "try 9" in path and "The good idea" in path and "Faster" not in path
     assert "0.95 does not beat 0.9" in failed
     monkeypatch.chdir(ended.parent)
@@ -189,7 +189,11 @@ def test_the_rewind_that_a_moment_offers_restores_the_workspace_that_it_shows(to
         other = "w1" if stage.worker == "w0" else "w0"
         page = admitted(history).get(f"/event/{stage.seq}?worker={other}").text
         ref = re.search(r"eventflow rewind \S+ --to (\S+) --worker", re.sub("</?span>", "", page))[1]
-        assert history.anchor(ref, other).tree == history.state(stage.seq).workers[other].tree != stage.tree
+        assert (
+            history.anchor(ref, other).tree
+            == history.state(stage.seq).workers[other].workspace.tree
+            != stage.tree
+        )
 
 
 def test_an_export_of_a_live_run_is_no_crash(ticking, out, tmp_path):

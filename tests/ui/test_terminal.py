@@ -98,7 +98,7 @@ def test_a_terminal_gets_the_live_view_in_colour_unless_no_color_is_set(ticking,
         rest = pool.submit(read_all, ours)
         run.go_on()
         assert run.wait(60) == 0
-        assert "0.25 beats 0.75" in rest.result()
+        assert "0.25 is ahead of 0.75" in rest.result()
     os.close(ours)
     assert bool(re.search(rb"\x1b\[(\d;)?3\dm", drawn)) != bool(no_color)
 
@@ -120,7 +120,7 @@ def test_a_run_ends_though_nobody_reads_its_progress(ticking, out):
         wait_for(out, "command_started")
         run.go_on()
         assert run.wait(60) == 0
-        assert "Best: stage 2" in run.stdout.read()
+        assert "Its best is stage 2" in run.stdout.read()
     os.close(unread)
     os.close(full)
 

@@ -26,8 +26,7 @@ def claim_sentence(state: RunState) -> str:
         return _sentence(state, claim) + _BASES[claim.basis]
     score = f"stage {best.number}, with {state.task.metric} {format_estimate(best.score, best.std_error)}"
     if state.floor_to_beat:
-        yet = "" if state.status == "ended" else " yet"
-        return f"No claim{yet}: nothing has improved on the floor, {score}."
+        return f"No claim: nothing has improved on the floor, {score}."
     return f"No claim, as the run has no floor to compare with. Its best is {score}."
 
 
