@@ -2,6 +2,7 @@
 
 from eventflow.compute.interface import Cluster, Sandbox
 from eventflow.core.options import Options
+from eventflow.repository.kind import RepositoryKind
 from eventflow.researchers.floor import floor_for
 from eventflow.researchers.model.researcher import model_for
 from eventflow.runtime.seams import Plugins
@@ -17,7 +18,7 @@ def _connect_ray(options: Options, sandbox: Sandbox) -> Cluster:
 
 
 PLUGINS = Plugins(
-    task_kinds=(TableKind(), PackageKind()),
+    task_kinds=(RepositoryKind(), TableKind(), PackageKind()),
     researchers=(model_for,),
     floor_setters=(baseline_for, floor_for),
     connect_cluster=_connect_ray,

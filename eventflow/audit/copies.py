@@ -121,7 +121,7 @@ def _require_needed(parent: History, state: RunState, ref: str, lost: set[str]) 
     members = [member.tree for member, _ in answer.members] if answer else []
     names = dict.fromkeys([*live_trees(state), *members], ref)
     for stage in state.stages:
-        names[stage.tree] = f"stage:{stage.number}"
+        names |= dict.fromkeys(filter(None, (stage.tree, stage.outputs)), f"stage:{stage.number}")
     for tree, name in names.items():
         parent.require_whole(tree, name)
     artifacts = [*(stage.artifact for stage in state.stages), answer.artifact if answer else None]

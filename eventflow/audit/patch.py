@@ -2,17 +2,14 @@
 
 import base64
 import hashlib
-import re
 import zlib
 from collections.abc import Callable
-from functools import cache
-
-from pathspec import GitIgnoreSpec
 
 from eventflow.audit.diff import Pair, contents, git_mode, git_quoted, pairs, unified_diff
 from eventflow.core.state import RunState
 from eventflow.store import trees
 from eventflow.store.blobs import MAX_GET_BYTES, BlobStore, MissingBlobError
+from eventflow.store.gitignore import gitignored
 from eventflow.store.history import History
 
 MAX_PATCH_LINES = 20_000
@@ -52,26 +49,10 @@ def _output_filter(blobs: BlobStore, state: RunState) -> Callable[[str], bool]:
     # What the untouched code wrote, such as a model or a log, may by now lie in the user's folder too.
     by_products: set[str] = set()
     if task.baseline and state.floor:
-        by_products = {path for path, _ in trees.walk(blobs, state.floor.tree)}
+        by_products = {path for path, _ in trees.walk(blobs, state.floor.code or state.floor.tree)}
 
-    @cache
-    def gitignore(folder: str) -> GitIgnoreSpec:
-        entry = trees.lookup(blobs, state.start.tree, f"{folder}.gitignore")
-        text = blobs.get(entry.hash) if entry and entry.kind == "file" else b""
-        return GitIgnoreSpec.from_lines(text.decode("utf-8-sig", errors="replace").splitlines())
-
-    def is_output(path: str) -> bool:
-        if path in by_products or f"{path}/".startswith(tuple(outputs)):
-            return True
-        # As in git, the nearest .gitignore that has a matching pattern decides.
-        cuts = [0, *(slash.end() for slash in re.finditer("/", path))]
-        for cut in reversed(cuts):
-            ignored = gitignore(path[:cut]).check_file(path[cut:]).include
-            if ignored is not None:
-                return ignored
-        return False
-
-    return is_output
+    is_ignored = gitignored(blobs, state.start.tree)
+    return lambda path: path in by_products or f"{path}/".startswith(tuple(outputs)) or is_ignored(path)
 
 
 def _git_diff(pair: Pair, old: bytes, new: bytes) -> bytes:

@@ -46,6 +46,12 @@ class Moment:
         return "; ".join(filter(None, [scores, headline(outcome, 200)]))
 
     @property
+    def code(self) -> str:
+        """Where the task measures code, the tree without the researcher's notes and scratch files."""
+        measured = self.evaluated.code if self.evaluated and self.state.task.measures_code else None
+        return measured or self.tree
+
+    @property
     def resources(self) -> str:
         used = self.state.resources
         cost = "unknown" if used.cost is None else f"${used.cost:.2f}"

@@ -18,12 +18,13 @@ from eventflow.compute.sandbox import enforcement
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.estimates import t_quantile
+from eventflow.core.leases import measuring_share
 from eventflow.core.noise import is_noisy
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
 from eventflow.core.units import clip
 from eventflow.core.values import Evidence, Pool
-from eventflow.runtime.scoring import score_tree
+from eventflow.runtime.scoring import floor_run
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import drift, make_sandbox, with_absolute_paths
 from eventflow.runtime.tasks import checked_task
@@ -31,8 +32,8 @@ from eventflow.store import trees
 from eventflow.store.database import Database
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
-from eventflow.store.snapshots import Snapshotter
-from eventflow.tasks.package import Task
+from eventflow.store.tree_edits import store_paths
+from eventflow.tasks.scoring import Scorer, ScoreRequest
 
 _MISSING = re.compile(r"No such file|FileNotFound|ModuleNotFound|command not found|wrote no")
 
@@ -67,19 +68,25 @@ def reproduce(
             f"to run again. `eventflow replay --to {at.ref} --into DIR` writes its workspace."
         )
     history.require_whole(at.tree, at.ref)
+    floor = at.state.floor
+    needed = [at.tree]
+    if setup.task.measures_code:
+        needed += [at.state.start.tree, *filter(None, [floor.outputs if floor else None])]
     options = _options(history, setup.options, given)
     trusted = history.folder is not None and at.state.researcher.sets_floor
     pool = probe_pool(options.cpus, options.gpus)
     with TemporaryDirectory(prefix="eventflow-", ignore_cleanup_errors=True) as temp:
         home = RunFolder(Path(temp).resolve())
         task, _, _ = checked_task(plugins, source or history.state().task.source, options, home.path, setup)
+        options = replace(options, python=options.python or task.python)
         sandbox = make_sandbox(task, options, home.path, [], trusted=trusted)
         sandbox = replace(sandbox, hidden=(*sandbox.hidden, str(history.path.resolve())))
         with History(Database.create(home.database), home) as scratch:
-            history.blobs.copy_to(scratch.blobs, trees.reachable(history.blobs, [at.tree]))
+            history.blobs.copy_to(scratch.blobs, trees.reachable(history.blobs, needed))
             seed = options.seed if evaluated.seed is None else evaluated.seed
             launch = _launch(at, command, pool, options, seed)
-            artifact, evidence = asyncio.run(_run(scratch, at.tree, task, sandbox, launch))
+            scorer = plugins.kind(task.info.kind).scorer(task)
+            artifact, evidence = asyncio.run(_run(scratch, at, scorer, sandbox, launch))
     recorded = evaluated.evidence.score
     score = evidence.score
     noise = max(_tolerance(history.state(), evaluated.evidence), at.state.policy.least_gain)
@@ -120,16 +127,21 @@ def _options(history: History, recorded: Options, given: dict[str, Any]) -> Opti
         options = replace(recorded, network=False, gpus=None, disk_bytes=None)
     else:
         # An export may come from anyone, so none of its options may weaken or turn off the sandbox.
-        options = Options(seed=recorded.seed, table=recorded.table, cpus=recorded.cpus)
+        options = Options(
+            seed=recorded.seed, table=recorded.table, cpus=recorded.cpus, repository=recorded.repository
+        )
     return with_absolute_paths(replace(options, **given))
 
 
 def _launch(at: Moment, command: str, pool: Pool, options: Options, seed: int) -> Launch:
+    cpus = pool.cpus
+    if at.state.task.measures_code:  # Its score may depend on the number of cores.
+        cpus = cpus[: measuring_share(at.state)[0]]
     return Launch(
         id=0,
         command=command,
         timeout_ms=max(at.state.policy.command_timeout_ms, 2 * at.state.resources.command_ms),
-        cpus=pool.cpus,
+        cpus=cpus,
         gpus=pool.gpus,
         seed=seed,
         stall_ms=at.state.policy.stall_ms,
@@ -139,23 +151,34 @@ def _launch(at: Moment, command: str, pool: Pool, options: Options, seed: int) -
 
 
 async def _run(
-    scratch: History, tree: str, task: Task, sandbox: Sandbox, launch: Launch
+    scratch: History, at: Moment, scorer: Scorer, sandbox: Sandbox, launch: Launch
 ) -> tuple[str | None, Evidence]:
     """The hash of the new artifact, and its evidence."""
     blobs = scratch.blobs
-    name = task.info.artifact
-    if not task.info.rebuild:  # Otherwise the scoring itself makes the artifact anew.
+    name = at.state.task.artifact
+    tree = at.tree
+    if not at.state.task.rebuild:  # Otherwise the scoring itself makes the artifact anew.
         result = await run_once(StoredTree(blobs, tree), launch, sandbox, scratch.path / "clean", name)
         if result.failure:
             message = f"the command {result.failure.reason}\n{clip(result.completion.output, 2000)}"
             return None, Evidence(valid=False, message=message.strip())
-        tree = Snapshotter(result.folder, blobs).capture(trees.empty_tree(blobs), [name]).tree
+        tree = store_paths(blobs, result.folder, [name])
     temp = scratch.path / "scoring"
     temp.mkdir()
-    entry, evidence, _ = await score_tree(
-        blobs, tree, task, sandbox, launch.cpus, launch.gpus, temp, launch.seed
+    request = ScoreRequest(
+        blobs=blobs,
+        tree=tree,
+        start=at.state.start.tree,
+        sandbox=sandbox,
+        cpus=launch.cpus,
+        gpus=launch.gpus,
+        seed=launch.seed,
+        temp=temp,
+        cache=temp / "cache",
+        floor=floor_run(at.state),
     )
-    return entry.hash if entry else None, evidence
+    scored = await scorer.score(request)
+    return scored.artifact.hash if scored.artifact else None, scored.evidence
 
 
 def _changes(setup: ev.Setup, sandbox: Sandbox, pool: Pool) -> list[str]:

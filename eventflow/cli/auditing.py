@@ -235,7 +235,7 @@ def diff(run: Path | None, old: str, new: str, worker: str | None, as_patch: boo
 def _print_patch(history: "History", before: "Moment", after: "Moment") -> None:
     from eventflow.audit.patch import patch
 
-    content, left_out = patch(history, after.state, before.tree, after.tree)
+    content, left_out = patch(history, after.state, before.code, after.code)
     if sys.stdout.isatty():
         print_result(content.decode(errors="replace"))
     else:

@@ -141,7 +141,7 @@ research_options = _group(
     option(
         "--repeats",
         type=click.IntRange(1, MAX_REPEATS),
-        help="The most times that one candidate is measured; 1 turns repeats off.  [default: the task's]",
+        help="The most times that one candidate is measured; 1 is off.  [default: 5 with --command]",
     ),
     option("--no-baseline", is_flag=True, help="Do not set a floor before the model starts."),
 )
@@ -150,7 +150,11 @@ compute_options = _group(
     option("--gpus", metavar="0,1", help="GPUs to use.  [default: the visible ones that are idle]"),
     option("--memory", "memory_bytes", type=_SIZE, help="The most memory for one command."),
     option("--disk", "disk_bytes", type=_SIZE, help="The most that the log and workspaces may take."),
-    option("--python", metavar="PATH", help="The agent's interpreter.  [default: eventflow's own]"),
+    option(
+        "--python",
+        metavar="PATH",
+        help="The agent's interpreter.  [default: the repository's, or eventflow's]",
+    ),
     option("--mount", "mounts", type=click.Path(), multiple=True, help="Show this path, read-only."),
     option("--pass-env", metavar="NAME", multiple=True, help="Pass this environment variable to commands."),
     option("--network/--no-network", help="Let commands use the network.  [default: no]"),
@@ -161,9 +165,27 @@ compute_options = _group(
         help="Run the workers on this Ray cluster; --cpus and --gpus are then each worker's.",
     ),
 )
+metric_option = option(
+    "--metric",
+    metavar="NAME",
+    help="A number that --command prints, or runtime.  [default for a table: chosen from the target]",
+)
+repository_options = _group(
+    option("--command", metavar="CMD", help="One experiment in a repository. {seed} stands for its seed."),
+    option("--minimize", is_flag=True, help="A lower --metric is better."),
+    option("--maximize", is_flag=True, help="A higher --metric is better."),
+    option(
+        "--edit", metavar="PATTERN", multiple=True, help="What may change, as in .gitignore.  [default: all]"
+    ),
+    option("--protect", metavar="PATTERN", multiple=True, help="What may not change."),
+    option("--check", metavar="CMD", help="Must exit with 0 after --command, or the result is invalid."),
+    option("--score", metavar="CMD", help="Prints the metric, from the files that --command wrote."),
+    option("--private", metavar="PATH", multiple=True, help="What only --score can read."),
+    option("--brief", metavar="FILE", help="What the researcher is told.  [default: program.md, if any]"),
+)
 table_options = _group(
     option("--target", metavar="COLUMN", multiple=True, help="The column of a table to predict."),
-    option("--metric", metavar="NAME", help="How to score a table.  [default: chosen from the target]"),
+    metric_option,
     option("--id", metavar="COLUMN", help="The column that names each row."),
     option("--drop", metavar="COLUMN", multiple=True, help="A column not to learn from."),
     option("--group", metavar="COLUMN", help="Rows that share this value stay on one side of a split."),
@@ -173,11 +195,18 @@ table_options = _group(
 
 def chosen(values: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, as fields of `Options`."""
-    from eventflow.core.values import TableOptions
+    from eventflow.core.values import RepositoryOptions, TableOptions
 
     given = {name: value for name, value in values.items() if value is not None and value != ()}
     if "no_baseline" in given:
         given["baseline"] = not given.pop("no_baseline")
+    directions = [name for name in ("minimize", "maximize") if given.pop(name, False)]
+    if len(directions) > 1:
+        raise EventflowError("Give one of --minimize and --maximize.")
+    if directions:
+        given["direction"] = directions[0]
+    if fields := [name for name in RepositoryOptions.__struct_fields__ if name in given]:
+        given["repository"] = RepositoryOptions(**{name: given.pop(name) for name in fields})
     if table := {name: given.pop(name) for name in TableOptions.__struct_fields__ if name in given}:
         given["table"] = TableOptions(**table)
     for name in ("role_models", "model_options"):

@@ -47,6 +47,7 @@ _detach = p.option("--detach", is_flag=True, help="Go on in the background once 
 @p.stop_options
 @p.research_options
 @p.compute_options
+@p.repository_options
 @p.table_options
 @p.json_option
 def run(
@@ -60,10 +61,12 @@ def run(
 ) -> None:
     """Start a run.
 
-    TASK is a built-in name, a task package, a table file or a folder of them (with --target), or a prepared
-    MLE-bench competition. Each option can also be set as EVENTFLOW_<NAME>.
+    TASK is a repository (with --command), a built-in name, a task package, a table file or a folder of them
+    (with --target), an autoresearch or OpenEvolve folder, or a prepared MLE-bench competition. Each
+    option can also be set as EVENTFLOW_<NAME>.
 
     \b
+    Example: eventflow run . --command "python train.py" --metric val_loss --minimize --model NAME
     Example: eventflow run concrete --time 10m
     """
     began_s = time.monotonic()  # Imports and checks are running time too.

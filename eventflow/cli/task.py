@@ -44,15 +44,18 @@ def list_tasks(as_json: bool) -> None:
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--from", "source", type=Path, help="A repository, or a prepared MLE-bench competition.")
 @click.option("--paper", type=Path, metavar="FILE", help="A paper to reproduce, as Markdown or PDF.")
+@p.repository_options
+@p.metric_option
 @p.model_options
 @p.stop_options
 def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) -> None:
     """Write a task package: one that works as it is, or one to fill in.
 
-    For a competition, --model drafts the split and the evaluator, for you to review.
+    For a repository, --command and the options that go with it are written into task.toml. For a
+    competition, --model drafts the split and the evaluator, for you to review.
 
     \b
-    Example: eventflow task new my-task --from ~/my-repository
+    Example: eventflow task new my-task --from ~/my-repository --command "python bench.py" --metric runtime
     """
     from eventflow.tables.sources import competition_folder
     from eventflow.tasks.scaffold import new_package
@@ -64,10 +67,23 @@ def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) ->
     if model_source is click.core.ParameterSource.COMMANDLINE and not competition:
         raise EventflowError("--model drafts only a competition's package. Give --from COMPETITION.")
     name = shlex.quote(os.path.join(".", folder))
+    if "repository" in (given := p.chosen(values)):
+        _for_repository(folder, name, source, given)
+        return
     if competition and values["model"] not in (None, "baseline"):
         _draft(folder, name, competition, values)
     steps = new_package(folder, source, paper, competition)
     print_result(f"Wrote {folder}. {steps}\nThen: eventflow task check {name}")
+
+
+def _for_repository(folder: Path, name: str, source: Path | None, given: dict[str, Any]) -> None:
+    from eventflow.core.options import Options
+    from eventflow.repository.scaffold import new_repository_task
+
+    if source is None:
+        raise EventflowError("--command and its options are for a repository. Name it with --from.")
+    new_repository_task(folder, source, Options(**given))
+    print_result(f"Wrote {folder}. Its task.md is the researcher's brief.\nThen: eventflow task check {name}")
 
 
 def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -> NoReturn:
@@ -106,9 +122,10 @@ def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -
     type=click.Path(exists=True),
     help="A path that the baseline and rebuild steps may read. Repeatable.",
 )
+@p.repository_options
 @p.table_options
 @p.json_option
-def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool, **table: Any) -> None:
+def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool, **values: Any) -> None:
     """Try a task's evaluator on valid, missing and broken artifacts. Exits 1 when a check fails.
 
     This runs the task's baseline and rebuild commands, if it has any.
@@ -123,17 +140,19 @@ def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool
     import msgspec
 
     from eventflow.core.options import Options
-    from eventflow.core.values import TableOptions
-    from eventflow.tasks.checks import full_checks, trial_sandbox
+    from eventflow.runtime.setup import with_absolute_paths
+    from eventflow.tasks.checks import trial_sandbox
     from eventflow.tasks.sources import open_task
 
-    if not (interpreter := shutil.which(os.path.expanduser(python or sys.executable))):
+    if not shutil.which(os.path.expanduser(python or sys.executable)):
         raise EventflowError(f"--python {python} is not a program. Give a path such as .venv/bin/python.")
 
     async def collect(build_dir: Path) -> list[dict[str, str]]:
-        opened = open_task(p.plugins().task_kinds, source, Options(table=TableOptions(**table)), build_dir)
+        options = with_absolute_paths(Options(python=python, mounts=mount, **p.chosen(values)))
+        opened = open_task(p.plugins().task_kinds, source, options, build_dir)
+        sandbox = trial_sandbox(opened, options.python or opened.python or sys.executable, mount)
         checks = []
-        async for result in full_checks(opened, trial_sandbox(opened, interpreter, mount)):
+        async for result in p.plugins().kind(opened.info.kind).checks(opened, sandbox):
             checks.append(msgspec.structs.asdict(result))
             if not as_json:
                 text = result.message.strip().replace("\n", "\n" + " " * 11)

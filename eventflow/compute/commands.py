@@ -17,7 +17,7 @@ from eventflow.compute.interface import Completion, Launch, Process, Sandbox
 from eventflow.compute.interpreter import SYSTEM_PATH
 from eventflow.compute.limits import Breach, Meter
 from eventflow.compute.mounts import link_into_home
-from eventflow.compute.output import Output
+from eventflow.compute.output import Listener, Output
 from eventflow.compute.processes import Supervised
 from eventflow.compute.sandbox import confine
 from eventflow.compute.supervisor import JobSpec
@@ -38,9 +38,11 @@ class Finished(Value, frozen=True, kw_only=True):
     usage: Usage
 
 
-async def run_command(folder: Path, launch: Launch, sandbox: Sandbox, scratch: Path) -> Completion:
+async def run_command(
+    folder: Path, launch: Launch, sandbox: Sandbox, scratch: Path, listener: Listener | None = None
+) -> Completion:
     """Run one command in a throw-away folder, just as it would run in a workspace."""
-    return await CommandRunner(folder, launch, sandbox, scratch).run(lambda _: None)
+    return await CommandRunner(folder, launch, sandbox, scratch, listener).run(lambda _: None)
 
 
 async def run_trusted(
@@ -60,7 +62,9 @@ async def run_trusted(
 class CommandRunner:
     """One launch, from making its temporary folder to removing it."""
 
-    def __init__(self, folder: Path, launch: Launch, sandbox: Sandbox, scratch: Path) -> None:
+    def __init__(
+        self, folder: Path, launch: Launch, sandbox: Sandbox, scratch: Path, listener: Listener | None = None
+    ) -> None:
         self._folder = folder.resolve()
         self._scratch = scratch.resolve()
         self._launch = launch
@@ -68,7 +72,7 @@ class CommandRunner:
         self._home = self._scratch / "home"
         self._meter = Meter(launch)
         self._cleanup = ExitStack()
-        self.output = Output()
+        self.output = Output(listener=listener)
         self.job = Supervised(self.output)
 
     async def run(self, started: Callable[[Process], None]) -> Completion:
@@ -98,6 +102,7 @@ class CommandRunner:
             output=self.output.text(),
             usage=self._meter.usage(usage),
             detail=self._why_it_ended(outcome),
+            wall_s=self.job.wall_s,
         )
 
     def _why_it_ended(self, outcome: Outcome) -> str:

@@ -60,6 +60,7 @@ def command_environment(
     env["HF_TOKEN_PATH"] = str(home / HF_HOME / "token")
     if sandbox.mode != "none" and not sandbox.network:
         env["HF_HUB_OFFLINE"] = "1"  # Otherwise it retries the network before it reads its cache.
+        env["UV_NO_SYNC"] = "1"  # Likewise for `uv run`, whose environment is read-only too.
     for name in (*_INHERITED, *sandbox.pass_env):
         if name in os.environ:
             env[name] = os.environ[name]
@@ -69,8 +70,9 @@ def command_environment(
         f"{temp_inside}/.bin",
         workspace / python.installed_scripts,
         os.path.dirname(python.executable),
+        *sandbox.programs,
     ]
-    code = [workspace / path for path in python.installed_code]
+    code = [workspace / path for path in (*sandbox.import_roots, *python.installed_code)]
     if refuses_renames(sandbox):
         (temp / ".python").mkdir()
         (temp / ".python/sitecustomize.py").write_text(guest.source("renames"), encoding="utf-8")

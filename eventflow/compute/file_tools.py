@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from eventflow.compute.input_links import input_links
 from eventflow.compute.interface import Sandbox, ToolError
 from eventflow.compute.secrets import redact
 from eventflow.compute.view import access, shared_view, within
@@ -29,7 +30,7 @@ class FileTools:
     def __init__(self, root: Path, sandbox: Sandbox) -> None:
         self._root = os.path.realpath(root)
         self._sandbox = sandbox
-        self._data = os.path.realpath(sandbox.data) if sandbox.data else None
+        self._linked = {name: os.path.realpath(target) for name, target in input_links(sandbox).items()}
 
     def read(self, path: str, offset: int | None, limit: int | None) -> str:
         """Up to `limit` lines, from the line `offset`, counted from 1."""
@@ -106,7 +107,7 @@ class FileTools:
         real = self._resolve(path)
         if within(real, self._root):
             return real
-        if self._data and within(real, self._data):
+        if any(within(real, target) for target in self._linked.values()):
             view, _ = shared_view(self._sandbox)
             if access(view, real) == "read":
                 return real
@@ -115,8 +116,9 @@ class FileTools:
     def _writable(self, path: str) -> str:
         real = self._resolve(path)
         outside = not within(real, self._root)
-        if self._data and within(real, self._data if outside else f"{self._root}/data"):
-            raise ToolError(f"{headline(path)} is under data/, which is read-only. Write elsewhere.")
+        for name, target in self._linked.items():
+            if within(real, target if outside else f"{self._root}/{name}"):
+                raise ToolError(f"{headline(path)} is under {name}/, which is read-only. Write elsewhere.")
         if real == self._root:
             raise ToolError(f"{path!r} is the workspace itself. Give the path of a file in it.")
         if outside:

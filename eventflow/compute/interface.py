@@ -17,8 +17,11 @@ class Sandbox(Value, frozen=True, kw_only=True):
     network: bool = False
     data: str | None = None  # Read-only, at data/ in the workspace.
     inputs: str | None = None  # Read-only, at inputs/ in the workspace; for a task's rebuild step.
+    links: tuple[tuple[str, str], ...] = ()  # More such places in the workspace, each with what it shows.
     mounts: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()  # Unreadable even inside an allowed folder, except for `data` and `inputs`.
+    programs: tuple[str, ...] = ()  # Folders to add to PATH.
+    import_roots: tuple[str, ...] = ()  # Folders of the workspace that Python imports from.
+    hidden: tuple[str, ...] = ()  # Unreadable even inside an allowed folder, except for the linked ones.
     pass_env: tuple[str, ...] = ()
 
 
@@ -43,6 +46,7 @@ class Completion(Value, frozen=True, kw_only=True):
     output: str  # Head and tail, with progress bars at their last state and known secrets removed.
     usage: Usage
     detail: str = ""  # Which limit ended it, in words.
+    wall_s: float = 0.0  # From its start to its exit, as its supervisor saw them.
 
 
 class Snapshot(Value, frozen=True, kw_only=True):

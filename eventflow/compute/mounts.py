@@ -4,8 +4,10 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
+
+from eventflow.compute.walk import folder_below
 
 HF_HOME = Path(".cache/huggingface")  # Relative to a home folder, like the next two.
 _HUB = HF_HOME / "hub"
@@ -53,14 +55,7 @@ def link_into_home(home: Path, mounts: tuple[str, ...]) -> None:
     """Make mounts appear in a worker's home. What a command has put in their place stays."""
     for place, target in _home_links(mounts, Path.home()).items():
         # This runs outside the sandbox, so it must not follow a link that a command left on the way.
-        with suppress(OSError), ExitStack() as opened:
-            folder = os.open(home, os.O_PATH | os.O_DIRECTORY)
-            opened.callback(os.close, folder)
-            for name in place.parent.parts:
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
-                folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-                opened.callback(os.close, folder)
+        with suppress(OSError), folder_below(home, place.parent) as folder:
             os.symlink(target, place.name, dir_fd=folder)
 
 

@@ -1,20 +1,27 @@
 """A command's output as a terminal would show it, in bounded memory."""
 
 import re
+from collections.abc import Callable
 
 from eventflow.compute.secrets import known_secrets, redact
 
+Listener = Callable[[bytes], None]
+
 _HEAD_CHARS = 4_000
 _TAIL_CHARS = 8_000
-_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[()][0-B]|[=>78M])")
+ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[()][0-B]|[=>78M])")
 _REDRAWN = re.compile(rb"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
 _CONTROL = dict.fromkeys({*range(32), *range(127, 160)} - {ord("\t"), ord("\n")})
 
 
 class Output:
-    """Keeps the start and the end of a stream. A last line of up to `last_line_bytes` stays whole."""
+    """Keeps the start and the end of a stream. A last line of up to `last_line_bytes` stays whole.
 
-    def __init__(self, last_line_bytes: int = 0) -> None:
+    A `listener` gets all of it, as it comes.
+    """
+
+    def __init__(self, last_line_bytes: int = 0, listener: Listener | None = None) -> None:
+        self._listener = listener
         self.seen_bytes = 0
         self._last_line_bytes = last_line_bytes
         self._keep_bytes = last_line_bytes + 65_536
@@ -24,6 +31,8 @@ class Output:
 
     def add(self, chunk: bytes) -> None:
         self.seen_bytes += len(chunk)
+        if self._listener:
+            self._listener(chunk)
         self._tail += chunk
         if len(self._tail) > 4 * self._keep_bytes:
             self._trim()
@@ -58,7 +67,7 @@ class Output:
         tail = self._tail
         keep = self._keep_bytes
         if b"\x1b" in tail:
-            tail[:] = _ESCAPE.sub(b"", tail)
+            tail[:] = ESCAPE.sub(b"", tail)
         if b"\r" in tail:
             tail[:] = _REDRAWN.sub(b"", tail)
         if len(tail) > 2 * keep:

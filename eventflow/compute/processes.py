@@ -63,6 +63,7 @@ class Supervised:
         self._outputs = [stdout] if stderr is None else [stdout, stderr]
         self._channel: asyncio.StreamWriter | None = None
         self.stopped_as: tuple[Outcome, str] | None = None
+        self.wall_s = 0.0
 
     def stop(self, outcome: Outcome = "interrupted", detail: str = "") -> None:
         if self.stopped_as is None:
@@ -89,7 +90,7 @@ class Supervised:
             self._channel = channel
             if self.stopped_as:
                 self.stop()
-            outcome, exit_code, cpu_s, peak_bytes = await self._follow(replies, started)
+            outcome, exit_code, cpu_s, peak_bytes, self.wall_s = await self._follow(replies, started)
         if outcome == "interrupted" and self.stopped_as:
             outcome = self.stopped_as[0]
         elapsed_ms = round((time.monotonic() - began) * 1000)
@@ -100,7 +101,7 @@ class Supervised:
 
     async def _follow(
         self, replies: asyncio.StreamReader, started: Callable[[Process], None]
-    ) -> tuple[Outcome, int | None, float, int]:
+    ) -> tuple[Outcome, int | None, float, int, float]:
         """Read the supervisor's two replies: its identity, and then the result."""
         try:
             with suppress(ConnectionError):
@@ -118,7 +119,7 @@ class Supervised:
             raise
         if self.stopped_as is None:
             self.stopped_as = ("interrupted", "its supervisor was killed")
-        return "interrupted", None, 0, 0
+        return "interrupted", None, 0, 0, 0
 
 
 @contextmanager

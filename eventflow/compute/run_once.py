@@ -1,16 +1,21 @@
 """Running one command in a throw-away folder, to get the artifact that it makes."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from eventflow.compute.cleanup import remove
 from eventflow.compute.commands import run_command
+from eventflow.compute.input_links import input_links
 from eventflow.compute.interface import Completion, Launch, Sandbox
+from eventflow.compute.output import Listener
 from eventflow.compute.threads import in_thread
+from eventflow.compute.walk import walk_folder
 from eventflow.store.blobs import BlobStore
 from eventflow.store.restore import write_tree
+from eventflow.store.stat_cache import signature
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,17 @@ class RunOnceResult:
     folder: Path  # Where the command ran.
     artifact: Path | None  # None after a failure, or if no artifact was asked for.
     failure: NoArtifact | None
+    written: tuple[str, ...]  # The files and links that it made or touched, from `folder`.
+    deleted: tuple[str, ...]
 
 
 async def run_once(
-    start: StoredTree | Path | None, launch: Launch, sandbox: Sandbox, temp: Path, artifact: str | None = None
+    start: StoredTree | Path | None,
+    launch: Launch,
+    sandbox: Sandbox,
+    temp: Path,
+    artifact: str | None = None,
+    listener: Listener | None = None,
 ) -> RunOnceResult:
     """Run a command with a new home folder, on the data that `sandbox` shows.
 
@@ -50,10 +62,32 @@ async def run_once(
     folder = await in_thread(_make_folder, start, temp)
     if artifact:
         await in_thread(_remove_artifact, folder, artifact)
-    completion = await run_command(folder, launch, sandbox, temp / "scratch")
+    before = await in_thread(_signatures, folder, sandbox)
+    completion = await run_command(folder, launch, sandbox, temp / "scratch", listener)
+    after = await in_thread(_signatures, folder, sandbox)
     failure = _failure(completion, folder, artifact)
     made = folder / artifact if artifact and failure is None else None
-    return RunOnceResult(completion=completion, folder=folder, artifact=made, failure=failure)
+    return RunOnceResult(
+        completion=completion,
+        folder=folder,
+        artifact=made,
+        failure=failure,
+        written=tuple(sorted(path for path in after if after[path] != before.get(path))),
+        deleted=tuple(sorted(before.keys() - after.keys())),
+    )
+
+
+def _signatures(folder: Path, sandbox: Sandbox) -> dict[str, object]:
+    """Each includes the time of the last change, which no command can set."""
+    found: dict[str, object] = {}
+    cut = len(f"{folder}/")
+    for entry in walk_folder(str(folder)):
+        with suppress(OSError):
+            if not entry.is_dir(follow_symlinks=False):
+                found[entry.path[cut:]] = signature(entry.stat(follow_symlinks=False))
+    for name in input_links(sandbox):
+        found.pop(name, None)
+    return found
 
 
 def _make_folder(start: StoredTree | Path | None, temp: Path) -> Path:

@@ -94,11 +94,13 @@ def _supervise(channel: int, stdout: int, stderr: int) -> None:
     identity = json.dumps([os.getpid(), start_ticks(os.getpid())])
     os.write(channel, f"{identity}\n".encode())
     job["env"][MARK] = identity
+    began = time.monotonic()
     tree = _ProcessTree(job, stdout, stderr)
-    outcome = tree.wait(channel, time.monotonic() + job["timeout_ms"] / 1000)
+    outcome = tree.wait(channel, began + job["timeout_ms"] / 1000)
+    wall_s = time.monotonic() - began
     tree.end()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    result = [outcome, tree.exit_code, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024]
+    result = [outcome, tree.exit_code, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024, wall_s]
     os.write(channel, f"{json.dumps(result)}\n".encode())
 
 

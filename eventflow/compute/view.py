@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from eventflow.compute import libraries
+from eventflow.compute.input_links import input_links
 from eventflow.compute.interface import Sandbox
 from eventflow.compute.interpreter import Interpreter, inspect
 from eventflow.compute.mounts import token_files
@@ -67,7 +68,7 @@ def shared_view(sandbox: Sandbox) -> tuple[View, dict[str, str]]:
             show([path])
         else:
             links.update(_links(path))
-    show([sandbox.data, sandbox.inputs], even_if_hidden=True)
+    show(input_links(sandbox).values(), even_if_hidden=True)
     for token in map(os.path.realpath, token_files(sandbox.mounts)):
         # A token that is itself a mount was meant to be shown.
         if token not in view and access(view, token) == "read":

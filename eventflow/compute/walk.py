@@ -1,8 +1,8 @@
-"""Listing all that lies below a folder on disk."""
+"""Reaching what lies below a folder on disk, never through a link."""
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -20,3 +20,17 @@ def walk_folder(
                 yield entry
                 if entry.is_dir(follow_symlinks=False) and enter(entry.path):
                     pending.append(entry.path)
+
+
+@contextmanager
+def folder_below(root: Path, path: Path) -> Iterator[int]:
+    """Open a folder below `root`, making it if need be. A link on the way raises NotADirectoryError."""
+    with ExitStack() as opened:
+        folder = os.open(root, os.O_PATH | os.O_DIRECTORY)
+        opened.callback(os.close, folder)
+        for name in path.parts:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            opened.callback(os.close, folder)
+        yield folder

@@ -78,6 +78,13 @@ class Borrow(Tool, frozen=True, kw_only=True, tag="borrow"):
     to: str
 
 
+class Reapply(Tool, frozen=True, kw_only=True, tag="reapply"):
+    """Bring back the files of a rejected attempt, to fix or extend it. attempt is the number that its
+    rejection gave; by default, your latest."""
+
+    attempt: Count | None = None
+
+
 class Finish(Tool, frozen=True, kw_only=True, tag="finish"):
     """End this direction; the run goes on, from a moment that you then choose. reason is what it taught
     you, in 400 characters. It outlasts a return to an earlier stage, which rolls the notebook back."""
@@ -116,7 +123,7 @@ class Invalid(Tool, frozen=True, kw_only=True, tag="invalid"):
 
 Action = (
     Bash | Job | ReadFile | WriteFile | EditFile | Submit | Recall | Borrow | Finish | ChooseAnchor | Delegate
-    | Report | Invalid
+    | Report | Reapply | Invalid
 )  # fmt: skip
 
 

@@ -73,13 +73,16 @@ def next_measurement(state: RunState) -> ev.MeasurementRequested | None:
     if not stages or (time_ms is not None and state.clock_ms + needed_ms > time_ms):
         return None
     pool = state.setup.pool
+    gpus = min(state.task.evaluation_gpus, len(pool.gpus))
+    if state.task.measures_code:
+        _, gpus = leases.measuring_share(state)
     return ev.MeasurementRequested(
         purpose="claim",
         tree=stages[0].tree,
         stage=stages[0].number,
         seed=noise.new_seed(state) if seed is None else seed,
         cpus=min(max(best.cpus, 1), len(pool.cpus)),
-        gpus=min(state.task.evaluation_gpus, len(pool.gpus)),
+        gpus=gpus,
     )
 
 

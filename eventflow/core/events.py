@@ -53,7 +53,7 @@ PauseReason = Literal[
     "fork",
 ]
 MeasuredFor = Literal["noise", "race", "claim"]
-SnapshotCause = Literal["work", "user", "recovery", "undo"]
+SnapshotCause = Literal["work", "user", "recovery", "undo", "revert"]
 Refusal = Literal[
     "invalid", "skipped", "interrupted", "impossible", "no_such_job", "too_many_jobs", "jobs_running",
     "needs_command", "no_such_role", "held_by_jobs", "still_running", "job_queued", "withdrawn",
@@ -494,14 +494,24 @@ class SnapshotTaken(Event, frozen=True, kw_only=True, tag="snapshot_taken"):
     settled: bool = True
     changes: tuple[Change, ...] = ()
     left_out: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()  # Those of the changed paths that the task lets no one change.
     size_bytes: int = 0
     stored_bytes: int = 0  # Of the whole run.
 
 
 class WritesRefused(Decision, frozen=True, kw_only=True, tag="writes_refused"):
-    """A role wrote outside its scope, so these paths are put back as they were in `tree`."""
+    """These paths are protected, or outside a role's scope, and are put back as they were in `tree`."""
 
     role: str
+    paths: tuple[str, ...]
+    tree: str
+
+
+class CodeReverted(Decision, frozen=True, kw_only=True, tag="code_reverted"):
+    """The paths that a rejected attempt changed are put back as they are in its stage's `tree`."""
+
+    evaluation_seq: int
+    stage: int | None
     paths: tuple[str, ...]
     tree: str
 
@@ -551,6 +561,11 @@ class Evaluated(Event, frozen=True, kw_only=True, tag="evaluated"):
     seed_edits: tuple[str, ...] = ()  # The fixed seeds that differ from those of the stage before.
     evidence: Evidence
     usage: Usage = Usage()
+    # Where eventflow ran a command on the tree:
+    code: str | None = None  # The tree to deliver as its code.
+    outputs: str | None = None  # A tree of the files that it wrote.
+    printed: str = ""  # What the researcher may hear of it.
+    changed: tuple[str, ...] = ()  # The measured files that differ from those of the stage before.
 
 
 class MeasurementRequested(Decision, frozen=True, kw_only=True, tag="measurement_requested"):

@@ -82,6 +82,7 @@ HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.SnapshotRequested: _nothing_more,
     ev.SnapshotTaken: workspace.on_snapshot_taken,
     ev.WritesRefused: workspace.on_writes_refused,
+    ev.CodeReverted: workspace.on_code_reverted,
     ev.GcRequested: disk.on_gc_requested,
     ev.BlobsDropped: _nothing_more,
     ev.GcFinished: disk.on_gc_finished,

@@ -71,6 +71,13 @@ def share(state: RunState, worker: Worker, *, background: bool = False) -> tuple
     return len(pool.cpus) // sharers, gpus
 
 
+def measuring_share(state: RunState) -> tuple[int, int]:
+    """The cores and GPUs on which code is measured. The floor gets no more than a later stage."""
+    pool = state.setup.pool
+    workers = state.options.workers
+    return max(len(pool.cpus) // workers, 1), max(len(pool.gpus) // workers, 1) if pool.gpus else 0
+
+
 def fits_at_once(state: RunState, worker: Worker, cpus: int, gpus: int) -> bool:
     """Whether that much is free beside all that is leased or queued on the worker's node."""
     pool = state.pool(worker.name)

@@ -20,10 +20,18 @@ def halt_research(state: RunState) -> ev.Event | None:
         return None
     if reason := budget.stop_rule(state):
         return _end_research(state, reason)
+    if _floor_has_failed(state):
+        return ev.ResearchEnded(reason="exhausted", cause="floor")
     if state.changed_task_verdicts >= _CHANGED_TASK_VERDICTS:
         detail = f"No result can pass the gate, as {state.task_change}. Put the original back, and resume."
         return ev.PauseRequested(reason="task_changed", detail=detail)
     return None
+
+
+def _floor_has_failed(state: RunState) -> bool:
+    """If the untouched code cannot be measured, the command is wrong, and no researcher could fix that."""
+    failed = any(trial.status == "failed" for trial in state.trials)
+    return state.task.measures_code and failed and not state.stages
 
 
 def next_move(state: RunState) -> ev.Event | None:

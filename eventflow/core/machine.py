@@ -27,6 +27,7 @@ _MOVES: list[tuple[str, list[Phase], Phase]] = [
     ("snapshot_taken", ["capturing", "undoing"], "ready"),
     ("snapshot_taken", ["restoring"], "restoring"),
     ("writes_refused", ["ready"], "undoing"),
+    ("code_reverted", ["ready"], "undoing"),
     ("evaluation_requested", ["ready"], "evaluating"),
     ("evaluated", ["evaluating"], "judging"),
     ("measurement_requested", ["judging"], "measuring"),

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Any
 
-from eventflow.core.values import TableOptions, Value
+from eventflow.core.values import RepositoryOptions, TableOptions, Value
 
 NO_MODEL = "baseline"  # The stored value of `model` when none was named.
 DEFAULT_TIME_MS = 3_600_000
@@ -44,6 +44,7 @@ class Options(Value, frozen=True, kw_only=True):
     ray: str | None = None
 
     table: TableOptions = TableOptions()
+    repository: RepositoryOptions = RepositoryOptions()
 
 
 class Policy(Value, frozen=True, kw_only=True):

@@ -88,6 +88,13 @@ def lead_over(state: RunState, submission: Submission, stage: Stage) -> Lead:
     )
 
 
+def may_be_accepted(state: RunState, worker: Worker, score: float) -> bool:
+    """False if a first measurement with this score is sure to be rejected."""
+    rivals = [state.stage(state.branch(worker).rival), state.best]
+    direction = state.task.direction
+    return any(one is None or gain(direction, score, noise.level(state, one)) > 0 for one in rivals)
+
+
 def wins(state: RunState, lead: Lead) -> bool:
     return not lead.no_effect and lead.gain > max(lead.error, state.policy.least_gain)
 

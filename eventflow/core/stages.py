@@ -16,7 +16,7 @@ from eventflow.core.setbacks import Setbacks
 from eventflow.core.units import headline
 from eventflow.core.values import Evidence, Value
 from eventflow.core.withdrawals import sources_of
-from eventflow.core.workspace import submission_mark
+from eventflow.core.workspace import plan_revert, submission_mark
 
 if TYPE_CHECKING:
     from eventflow.core.state import RunState, Worker
@@ -55,6 +55,8 @@ class Stage(Value, frozen=True, kw_only=True):
     parent: int | None
     tree: str
     artifact: str
+    code: str | None  # This field and the next are those of its evaluation.
+    outputs: str | None
     command: str | None
     evaluation_seq: int
     score: float  # If it was measured more than once, the mean.
@@ -105,7 +107,10 @@ def request_evaluation(
     """A plain evaluator is light and takes no cores, so that no one's training holds up a verdict."""
     pool = state.setup.pool
     cpus = 0
-    if state.task.rebuild:
+    gpus = min(state.task.evaluation_gpus, len(pool.gpus))
+    if state.task.measures_code:
+        cpus, gpus = leases.measuring_share(state)
+    elif state.task.rebuild:
         own_cpus, _ = leases.share(state, worker)
         cpus = min(max(own_cpus, 1), len(pool.cpus))
     return ev.EvaluationRequested(
@@ -114,7 +119,7 @@ def request_evaluation(
         summary=summary,
         command=command,
         cpus=cpus,
-        gpus=min(state.task.evaluation_gpus, len(pool.gpus)),
+        gpus=gpus,
         seed=races.first_seed(state, worker) if state.task.rebuild else None,
     )
 
@@ -159,7 +164,7 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
         call.failed = candidate is None
         call.output_hash = crc32((evaluated.artifact or "").encode())
         call.results.append(verdict.evaluation_seq)
-        add_result(state, worker, len(evaluated.evidence.message) + NOTE_CHARS)
+        add_result(state, worker, len(evaluated.evidence.message) + len(evaluated.printed) + NOTE_CHARS)
     if candidate:
         trials.count_score(state, worker, evaluated, verdict.stage)
         final_answer.add_candidate(state, candidate)
@@ -174,6 +179,7 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
         _add_stage(state, worker, evaluated, verdict, candidate)
     else:
         _add_attempt(state, worker, evaluated, verdict)
+        plan_revert(state, worker, evaluated, verdict.evaluation_seq)
     worker.submission = None
     state.examine_at = state.seq
 
@@ -233,6 +239,8 @@ def _add_stage(
         parent=verdict.parent,
         tree=candidate.tree,
         artifact=candidate.artifact,
+        code=evaluated.code,
+        outputs=evaluated.outputs,
         command=candidate.command,
         evaluation_seq=candidate.evaluation_seq,
         score=candidate.score,

@@ -16,6 +16,7 @@ from eventflow.core.actions import (
     Finish,
     Invalid,
     Job,
+    Reapply,
     Report,
     Submit,
     WriteFile,
@@ -41,7 +42,8 @@ def take_up(state: RunState, worker: Worker) -> ev.ToolCalled:
 
 def subject(action: Action) -> str:
     """What a call is about, in a line: the first argument of each tool says that."""
-    return headline(str(getattr(action, action.__struct_fields__[0])), 200)
+    first = getattr(action, action.__struct_fields__[0])
+    return "" if first is None else headline(str(first), 200)
 
 
 def advance(state: RunState, worker: Worker) -> ev.Event:
@@ -75,7 +77,7 @@ def _start(state: RunState, worker: Worker, action: Action) -> ev.Event:
             return _run(state, worker, action)
         case Job():
             return _look_after_job(state, worker, action)
-        case Submit() | Report() | Delegate() if state.commands_of(worker):
+        case Submit() | Report() | Delegate() | Reapply() if state.commands_of(worker):
             return _answer(state, worker, "jobs_running", _job_ids(state, worker))
         case Submit() if state.task.combinable and not action.command:
             return _answer(state, worker, "needs_command")
@@ -172,7 +174,7 @@ def on_tool_started(state: RunState, event: ev.ToolStarted) -> None:
     worker = state.worker_of(event)
     call = open_call(worker)
     call.started = True
-    if isinstance(call.call.action, WriteFile | EditFile | Borrow):
+    if isinstance(call.call.action, WriteFile | EditFile | Borrow | Reapply):
         worker.workspace.touch()
 
 

@@ -11,10 +11,19 @@ Basis = Literal["evaluator", "timed", "self-reported"]
 FailureKind = Literal[
     "transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted", "empty"
 ]
+OUTPUTS_FOLDER = ".outputs"  # Where a workspace gets what the latest measurement of its code wrote.
 
 
 class Value(msgspec.Struct, frozen=True, kw_only=True):
     pass
+
+
+class Origin(Value, frozen=True, kw_only=True):
+    """The state of the git repository that a run started from."""
+
+    folder: str
+    commit: str
+    uncommitted: tuple[str, ...] = ()  # Tracked files that were edited or deleted, from `folder`.
 
 
 class TaskInfo(Value, frozen=True, kw_only=True):
@@ -39,6 +48,10 @@ class TaskInfo(Value, frozen=True, kw_only=True):
     evaluation_gpus: int = 0
     ignore: tuple[str, ...] = ()
     git_prefix: str = ""  # The start folder's path in its repository, which a patch must name.
+    # The result is the code itself: each submission is run, on a fixed share of the machine, and a rejected
+    # one is taken back. Nothing starts unless the untouched code can be measured.
+    measures_code: bool = False
+    origin: Origin | None = None
 
 
 class Traits(Value, frozen=True, kw_only=True):
@@ -182,6 +195,19 @@ class TableOptions(Value, frozen=True, kw_only=True):
     drop: tuple[str, ...] = ()
     group: str | None = None
     time_column: str | None = None
+
+
+class RepositoryOptions(Value, frozen=True, kw_only=True):
+    """What the user said about measuring their own code, but for the metric. The core only stores it."""
+
+    command: str | None = None
+    direction: Direction | None = None
+    edit: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    check: str | None = None
+    score: str | None = None
+    private: tuple[str, ...] = ()
+    brief: str | None = None
 
 
 def gain(direction: Direction, score: float, rival: float) -> float:

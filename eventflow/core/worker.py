@@ -69,6 +69,10 @@ def _when_ready(state: RunState, worker: Worker) -> ev.Event | None:
     return _BY_WORKSPACE[workspace.condition(state, worker)](state, worker)
 
 
+def _when_rejected(state: RunState, worker: Worker) -> ev.Event | None:
+    return None if state.status == "pausing" else worker.workspace.revert
+
+
 def _when_stored(state: RunState, worker: Worker) -> ev.Event | None:
     if state.status == "pausing":
         return None
@@ -171,6 +175,7 @@ _BY_WORKSPACE: dict[workspace.Condition, Rule] = {
     "unavailable": _wait,
     "stray": workspace.refuse_writes,
     "changed": workspace.request_snapshot,
+    "rejected": _when_rejected,
     "stored": _when_stored,
 }
 _BY_THREAD: dict[ThreadState, Rule] = {

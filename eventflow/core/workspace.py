@@ -16,7 +16,7 @@ from eventflow.core.values import Pool
 if TYPE_CHECKING:
     from eventflow.core.state import RunState, Worker
 
-Condition = Literal["unavailable", "stray", "changed", "stored"]
+Condition = Literal["unavailable", "stray", "changed", "rejected", "stored"]
 
 
 class WorkspaceState(msgspec.Struct, kw_only=True):
@@ -25,7 +25,8 @@ class WorkspaceState(msgspec.Struct, kw_only=True):
     size_bytes: int = 0
     unsettled: ev.SnapshotCause | None = None  # Why the workspace may differ from `tree`.
     written: list[str] = []  # By file tools, since the last snapshot.
-    stray: tuple[str, ...] = ()  # Written outside the role's scope.
+    stray: tuple[str, ...] = ()  # Protected, or written outside the role's scope.
+    revert: ev.CodeReverted | None = None  # What must be taken back of a rejected attempt.
     left_out: tuple[str, ...] = ()  # Files that could not be stored, of which the researcher has heard.
 
     artifact: str | None = None
@@ -70,7 +71,7 @@ def condition(state: RunState, worker: Worker) -> Condition:
     # While a job runs, only what the file tools wrote can be stored.
     if workspace.written or (workspace.unsettled and not state.commands_of(worker)):
         return "changed"
-    return "stored"
+    return "rejected" if workspace.revert else "stored"
 
 
 def submission_mark(state: RunState, worker: Worker) -> str | None:
@@ -91,6 +92,19 @@ def refuse_writes(state: RunState, worker: Worker) -> ev.WritesRefused:
     )
 
 
+def plan_revert(state: RunState, worker: Worker, evaluated: ev.Evaluated, evaluation_seq: int) -> None:
+    """Left in place, a rejected change would ride into the next stage."""
+    if evaluated.changed and not evaluated.task_change:
+        parent = state.stage(worker.stage)
+        worker.workspace.revert = ev.CodeReverted(
+            worker=worker.name,
+            evaluation_seq=evaluation_seq,
+            stage=worker.stage,
+            paths=evaluated.changed,
+            tree=parent.tree if parent else state.start.tree,
+        )
+
+
 def distrust(worker: Worker) -> None:
     """A halted run's workspace is out of the controller's sight, so a person may have edited it."""
     if worker.branch:
@@ -108,6 +122,7 @@ def on_workspace_restored(state: RunState, event: ev.WorkspaceRestored) -> None:
         worker.next_branch.while_halted = False
     if not state.branch(worker).opened.current:
         workspace.unsettled = None
+        workspace.revert = None
         workspace.submitted = submission_mark(state, worker)
         workspace.maker = None
 
@@ -130,6 +145,10 @@ def on_snapshot_taken(state: RunState, event: ev.SnapshotTaken) -> None:
     if event.settled:
         workspace.unsettled = None
         workspace.finished_commands = []
+    if event.cause == "revert":
+        workspace.revert = None
+        workspace.submitted = event.tree
+        return
     newly_left_out = not set(event.left_out).issubset(workspace.left_out)
     if newly_left_out or event.settled:
         workspace.left_out = event.left_out
@@ -139,8 +158,10 @@ def on_snapshot_taken(state: RunState, event: ev.SnapshotTaken) -> None:
         return
     paths = [change.path for change in event.changes]
     worker.draft.add_edits(paths)
+    stray = set(event.protected)
     if event.cause == "work" and (role := state.role(worker)) and role.writes != ("*",):
-        workspace.stray = tuple(path for path in paths if not role.may_write(path))
+        stray.update(path for path in paths if not role.may_write(path))
+    workspace.stray = tuple(path for path in paths if path in stray)
 
 
 def on_writes_refused(state: RunState, event: ev.WritesRefused) -> None:
@@ -148,6 +169,13 @@ def on_writes_refused(state: RunState, event: ev.WritesRefused) -> None:
     refused = set(event.paths)
     worker.workspace.stray = ()
     worker.draft.edited = [path for path in worker.draft.edited if path not in refused]
+    add_result(state, worker, NOTE_CHARS)
+
+
+def on_code_reverted(state: RunState, event: ev.CodeReverted) -> None:
+    worker = state.worker_of(event)
+    reverted = set(event.paths)
+    worker.draft.edited = [path for path in worker.draft.edited if path not in reverted]
     add_result(state, worker, NOTE_CHARS)
 
 

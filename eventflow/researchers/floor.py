@@ -26,10 +26,15 @@ class FloorResearcher(Researcher):
 
 
 def floor_for(task: Task) -> Researcher | None:
+    if task.info.measures_code:
+        return FloorResearcher(None, Submit(summary="The untouched code"))
     command = task.info.baseline
     if command is None:
         return None
-    return FloorResearcher(command, Submit(summary="The task's baseline, untouched", command=command))
+    submit = Submit(summary="The task's baseline, untouched", command=command)
+    return FloorResearcher(
+        None if command == task.info.rebuild else command, submit
+    )  # Scoring runs that one.
 
 
 def inherited_floor(task: Task, inheritance: Inheritance) -> Researcher:

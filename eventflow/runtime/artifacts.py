@@ -10,7 +10,6 @@ from eventflow.compute.threads import in_thread
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore, MissingBlobError
 from eventflow.store.restore import extract
-from eventflow.store.snapshots import Snapshotter
 
 
 @asynccontextmanager
@@ -34,9 +33,3 @@ def write_artifact(blobs: BlobStore, blob: str, to: Path, *, folder: bool = Fals
         to,
     )
     return to
-
-
-def store_artifact(blobs: BlobStore, folder: Path, name: str) -> trees.Entry | None:
-    """Store one path of a folder and nothing else of it, never through a link."""
-    tree = Snapshotter(folder, blobs).capture(trees.empty_tree(blobs), [name]).tree
-    return trees.lookup(blobs, tree, name)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from eventflow.compute.cleanup import remove
 from eventflow.compute.interface import WorkspaceLostError
+from eventflow.compute.threads import in_thread
 from eventflow.compute.view import access, shared_view
 from eventflow.core import events as ev
 from eventflow.core.effects import Effect, effects
@@ -49,6 +51,7 @@ class EffectRunner:
             for researcher in self._context.researchers.values():
                 await researcher.close()
             await publishing
+            await in_thread(remove, self._controller.folder.cache / "temp")
 
     async def _perform(self, effect: Effect) -> None:
         worker = self._state.workers.get(effect.worker or "")

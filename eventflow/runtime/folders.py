@@ -14,7 +14,7 @@ from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 
 # What a start that failed or was killed leaves in its folder.
-_LEFTOVERS = re.compile(r"lock|reserve|task|cache|packs|requests|\.?events\.db.*")
+_LEFTOVERS = re.compile(r"lock|reserve|\.gitignore|task|cache|packs|requests|\.?events\.db.*")
 
 
 def _make_run_folder(source: str) -> Path:

@@ -1,5 +1,7 @@
 """What `run --from` takes over from an earlier run: its best workspace, its lessons and its failed ideas."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from eventflow.compute.cleanup import remove
@@ -11,6 +13,7 @@ from eventflow.core.values import Inheritance
 from eventflow.store import trees
 from eventflow.store.history import History
 from eventflow.store.restore import write_tree
+from eventflow.store.tree_edits import files_of
 
 _MOST_LESSONS = 20
 _MOST_FAILURES = 30
@@ -68,7 +71,7 @@ def _withdrawn(state: RunState) -> list[str]:
     return failed
 
 
-def lay_over_start(inheritance: Inheritance, start: Path, has_data: bool) -> None:
+def lay_over_start(inheritance: Inheritance, start: Path, reserved: Sequence[str]) -> None:
     """Add the earlier run's best workspace to the task's start files.
 
     A file that the earlier run never touched comes from today's task, which may have fixed it.
@@ -77,16 +80,23 @@ def lay_over_start(inheritance: Inheritance, start: Path, has_data: bool) -> Non
         state = history.state()
         best = state.stages[inheritance.stage - 1]
         old_start = state.start.tree
-        changes = trees.diff(history.blobs, old_start, best.tree)
+        tree = best.code if best.code and state.task.measures_code else best.tree
+        changes = trees.diff(history.blobs, old_start, tree)
+        untouched = files_of(history.blobs, old_start).items() & files_of(history.blobs, tree).items()
         inherited = start.with_name("inherited")
         remove(inherited)
-        write_tree(history.blobs, best.tree, inherited)
+        write_tree(history.blobs, tree, inherited)
     for change in changes:
         if change.change == "deleted":
             _remove_plainly(start, change.path)
-    if has_data:
-        remove(inherited / "data")
-    _merge(inherited, start, "", {change.path for change in changes})
+    touched = {change.path for change in changes}
+    for name in reserved:
+        _remove_plainly(inherited, name)
+    # Today's task may have taken a file out, or made it private.
+    for name, _ in untouched:
+        if not os.path.lexists(start / name):
+            _remove_plainly(inherited, name)
+    _merge(inherited, start, "", touched)
     remove(inherited)
 
 

@@ -1,69 +1,81 @@
 """The effects of an evaluation and of a further measurement. Both work on a stored tree, not a workspace."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
-from eventflow.compute.interface import Sandbox, Workspace
-from eventflow.compute.run_once import StoredTree
+from eventflow.compute.interface import ToolError, Workspace
 from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
+from eventflow.core import races
 from eventflow.core.leases import lease_of
-from eventflow.core.races import submission_of
 from eventflow.core.state import RunState, Worker
-from eventflow.core.values import Evidence, Usage
-from eventflow.runtime.artifacts import store_artifact, throwaway
+from eventflow.core.units import clip
+from eventflow.core.values import OUTPUTS_FOLDER
+from eventflow.runtime.artifacts import throwaway
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.seeds import edits_in, seed_edits
 from eventflow.runtime.setup import RunContext
+from eventflow.runtime.workspaces import memory_limit_bytes
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
-from eventflow.store.restore import extract
-from eventflow.tasks.evaluator import evaluate, rebuild
-from eventflow.tasks.package import Task
+from eventflow.tasks.scoring import FloorRun, Scored, ScoreRequest, invalid
 
 _CODE = (".py", ".sh", ".r", ".jl", ".c", ".cc", ".cpp", ".cu", ".rs", ".toml", ".yaml", ".yml", ".cfg")
 _CODE_FILES_CHECKED = 200
+_MEASURED_BEFORE = """
+    SELECT min(seq) FROM events
+    WHERE type = 'evaluated' AND payload ->> '$.code' = ? AND payload ->> '$.evidence.valid'
+"""
 
 
-async def score_tree(
-    blobs: BlobStore,
+def floor_run(state: RunState) -> FloorRun | None:
+    floor = state.floor
+    return FloorRun(outputs=floor.outputs, elapsed_ms=floor.scoring_ms) if floor else None
+
+
+async def _score(
+    controller: Controller,
+    context: RunContext,
+    worker: Worker | None,
     tree: str,
-    task: Task,
-    sandbox: Sandbox,
-    cpus: Sequence[int],
-    gpus: Sequence[str],
-    temp: Path,
+    lease: ev.LeaseGranted | None,
     seed: int,
-) -> tuple[trees.Entry | None, Evidence, Usage]:
-    """A tree's artifact, rebuilt first if the task says so, and its evidence. `temp` is an empty folder."""
-    name = task.info.artifact
-    spent = Usage()
-    if task.info.rebuild:
-        rebuilt, problem = await rebuild(task, StoredTree(blobs, tree), sandbox, cpus, gpus, temp, seed)
-        spent = rebuilt.completion.usage
-        if problem:
-            return None, Evidence(valid=False, message=problem), spent
-        entry = await in_thread(store_artifact, blobs, rebuilt.folder, name)
-    else:
-        entry = trees.lookup(blobs, tree, name)
-    if entry is None or entry.kind == "link":
-        problem = f"{name} is a link" if entry else f"there is no {name} in the workspace"
-        return entry, Evidence(valid=False, message=problem), spent
-    copy = temp / "artifact" / Path(name).name
-    copy.parent.mkdir()
-    await in_thread(extract, blobs, entry, copy)
-    evidence, usage = await evaluate(task, copy, gpus, seed)
-    return entry, evidence, _total(spent, usage)
+    *,
+    repeat: bool,
+) -> tuple[Scored, str | None]:
+    """Also returns how the task has changed, if it has.
 
-
-def _total(spent: Usage, usage: Usage) -> Usage:
-    return Usage(
-        elapsed_ms=spent.elapsed_ms + usage.elapsed_ms,
-        cpu_ms=spent.cpu_ms + usage.cpu_ms,
-        peak_memory_bytes=max(spent.peak_memory_bytes, usage.peak_memory_bytes),
-        gpu_memory_bytes=spent.gpu_memory_bytes or usage.gpu_memory_bytes,
-        gpu_percent=spent.gpu_percent or usage.gpu_percent,
-    )
+    That is checked before and after: a changed evaluator is not run, and a score is discarded if the task
+    changed meanwhile.
+    """
+    state = controller.state
+    scored = Scored(evidence=invalid(""))
+    change = await in_thread(context.task_change)
+    if not change:
+        async with throwaway(controller.folder.cache / "temp") as temp:
+            request = ScoreRequest(
+                blobs=controller.history.blobs,
+                tree=tree,
+                start=state.start.tree,
+                sandbox=context.sandbox,
+                cpus=lease.cpus if lease else (),
+                gpus=lease.gpus if lease else (),
+                seed=seed,
+                temp=temp,
+                # The closing measurements come when no worker has any.
+                cache=controller.folder.cache / "temp" / (worker.name if worker else "w0"),
+                memory_bytes=memory_limit_bytes(state),
+                floor=floor_run(state),
+                repeat=repeat,
+            )
+            if worker:
+                request = replace(request, may_be_accepted=partial(races.may_be_accepted, state, worker))
+            scored = await context.scorer.score(request)
+        change = await in_thread(context.task_change)
+    if change:
+        scored = replace(scored, evidence=invalid(f"the task changed: {change}"))
+    return scored, change
 
 
 async def evaluate_submission(
@@ -73,72 +85,69 @@ async def evaluate_submission(
     blobs = controller.history.blobs
     request = worker.request
     assert isinstance(request, ev.EvaluationRequested)
-    lease = lease_of(state, worker.phase_seq)
-    cpus = lease.cpus if lease else ()
-    gpus = lease.gpus if lease else ()
-    seed = state.options.seed if request.seed is None else request.seed
-    entry = None
-    evidence = Evidence(valid=False)
-    usage = Usage()
     newer: tuple[str, ...] = ()
     if workspace and not state.task.rebuild:
         newer = await _newer_code(controller, worker, workspace)
-    seeds = await in_thread(_seed_edits, blobs, state, worker, request)
-    # The task is checked before and after: a changed evaluator is not run, and a score is discarded if the
-    # task changed during the evaluation.
-    change = await in_thread(context.task_change)
-    if not change:
-        async with throwaway(controller.folder.cache / "temp") as temp:
-            entry, evidence, usage = await score_tree(
-                blobs, request.tree, context.task, context.sandbox, cpus, gpus, temp, seed
-            )
-        change = await in_thread(context.task_change)
-    if change:
-        evidence = Evidence(valid=False, message=f"the task changed: {change}")
+    parent = state.stage(worker.stage)
+    before, code = [
+        await in_thread(context.scorer.measured_code, blobs, state.start.tree, tree)
+        for tree in (parent.tree if parent else state.start.tree, request.tree)
+    ]
+    seeds = await in_thread(_seed_edits, blobs, state, worker, before, code)
+    change = None
+    if reason := _why_not_again(controller, worker, code):
+        scored = Scored(evidence=invalid(reason), printed=context.scorer.left_out(blobs, code, request.tree))
+    else:
+        seed = state.options.seed if request.seed is None else request.seed
+        lease = lease_of(state, worker.phase_seq)
+        scored, change = await _score(controller, context, worker, request.tree, lease, seed, repeat=False)
+    changed = trees.diff(blobs, before, code) if state.task.measures_code else []
+    if workspace and state.task.measures_code and scored.outputs:
+        with suppress(ToolError):  # The researcher may have put something else in that place.
+            await workspace.copy_in(scored.outputs, ".", OUTPUTS_FOLDER)
     controller.record(
         ev.Evaluated(
             worker=worker.name,
             tree=request.tree,
             summary=request.summary,
             command=request.command,
-            artifact=entry.hash if entry else None,
-            artifact_kind=entry.kind if entry else None,
+            artifact=scored.artifact.hash if scored.artifact else None,
+            artifact_kind=scored.artifact.kind if scored.artifact else None,
             task_change=change,
             newer_code=newer,
             seed=request.seed,
             seed_edits=seeds,
-            evidence=evidence,
-            usage=usage,
+            evidence=scored.evidence,
+            usage=scored.usage,
+            code=scored.code,
+            outputs=scored.outputs,
+            printed=scored.printed,
+            changed=tuple(one.path for one in changed),
         )
     )
+
+
+def _why_not_again(controller: Controller, worker: Worker, code: str) -> str | None:
+    """Code that has had a score gets no second chance at a lucky one."""
+    state = controller.state
+    if not state.task.measures_code or state.researcher_at(worker).sets_floor:
+        return None
+    ((seq,),) = controller.history.db.query(_MEASURED_BEFORE, (code,))
+    if seq is None:
+        return None
+    stage = next((one for one in state.stages if one.evaluation_seq == seq), None)
+    twin = f"stage {stage.number}" if stage else f"attempt {seq}"
+    return f"it was not run, as the code is just that of {twin}"
 
 
 async def measure(controller: Controller, context: RunContext, worker: Worker | None) -> None:
     """For a worker's race, or with no worker for the claim. Only the score is kept, not the artifact."""
     state = controller.state
     request = worker.request if worker else state.final.request
-    lease = lease_of(state, submission_of(worker).lease_seq if worker else state.final.request_seq)
+    lease = lease_of(state, races.submission_of(worker).lease_seq if worker else state.final.request_seq)
     assert isinstance(request, ev.MeasurementRequested) and lease is not None
-    evidence = Evidence(valid=False)
-    usage = Usage()
-    change = await in_thread(context.task_change)
-    if not change:
-        start = StoredTree(controller.history.blobs, request.tree)
-        async with throwaway(controller.folder.cache / "temp") as temp:
-            rebuilt, problem = await rebuild(
-                context.task, start, context.sandbox, lease.cpus, lease.gpus, temp, request.seed
-            )
-            if rebuilt.artifact:
-                # As in an evaluation, the evaluator finds no file of the researcher's beside the artifact.
-                (temp / "artifact").mkdir()
-                alone = rebuilt.artifact.rename(temp / "artifact" / rebuilt.artifact.name)
-                evidence, usage = await evaluate(context.task, alone, lease.gpus, request.seed)
-            else:
-                evidence = Evidence(valid=False, message=problem or "")
-            usage = _total(rebuilt.completion.usage, usage)
-        change = await in_thread(context.task_change)
-    if change:
-        evidence = Evidence(valid=False, message=f"the task changed: {change}")
+    scored, _ = await _score(controller, context, worker, request.tree, lease, request.seed, repeat=True)
+    evidence = scored.evidence
     controller.record(
         ev.Measured(
             worker=request.worker,
@@ -147,21 +156,19 @@ async def measure(controller: Controller, context: RunContext, worker: Worker | 
             seed=request.seed,
             score=evidence.score,
             holdout=evidence.holdout,
-            problem=None if evidence.valid else evidence.message,
-            usage=usage,
+            problem=None if evidence.valid else f"{evidence.message}\n{clip(scored.printed, 1500)}".rstrip(),
+            usage=scored.usage,
         )
     )
 
 
-def _seed_edits(
-    blobs: BlobStore, state: RunState, worker: Worker, request: ev.EvaluationRequested
-) -> tuple[str, ...]:
+def _seed_edits(blobs: BlobStore, state: RunState, worker: Worker, before: str, now: str) -> tuple[str, ...]:
     """Since the stage that the work builds on. Where eventflow gives the seed, a new fixed one counts too."""
     parent = state.stage(worker.stage)
-    since = parent.tree if parent else state.start.tree
-    edits = seed_edits(blobs, since, request.tree, new_ones_too=bool(state.task.rebuild))
+    edits = seed_edits(blobs, before, now, new_ones_too=bool(state.task.rebuild))
     if parent and not state.task.rebuild:
-        edits += [f"its command: {edit}" for edit in edits_in(parent.command or "", request.command or "")]
+        command = races.submission_of(worker).request.command
+        edits += [f"its command: {edit}" for edit in edits_in(parent.command or "", command or "")]
     return tuple(edits)
 
 

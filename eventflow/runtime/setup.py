@@ -28,13 +28,14 @@ from eventflow.core.values import Caution, Environment, Inheritance, Pool, TaskI
 from eventflow.researchers.floor import inherited_floor
 from eventflow.researchers.interface import Researcher
 from eventflow.researchers.model.clients import names_a_model
-from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, team_file
+from eventflow.researchers.model.team import BUILTIN_TEAMS, load_team, team_file, with_reapply
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.tasks import checked_task
 from eventflow.store.folder import RunFolder
 from eventflow.tasks.fingerprints import Fingerprinter, combined, first_difference
 from eventflow.tasks.kind import TaskKind
-from eventflow.tasks.package import Task
+from eventflow.tasks.package import Task, sandbox_for
+from eventflow.tasks.scoring import Scorer
 from eventflow.tasks.sources import needs_model
 
 
@@ -45,6 +46,7 @@ class RunContext:
     setup: ev.Setup
     task: Task
     kind: TaskKind
+    scorer: Scorer
     fingerprinter: Fingerprinter
     sandbox: Sandbox
     researchers: dict[str, Researcher]
@@ -73,7 +75,11 @@ def prepare(
     chosen = next(filter(None, (make(options, team, run_key) for make in plugins.researchers)), None)
     pool = probe_pool(options.cpus, None if options.ray else options.gpus)
     task, fingerprinter, fingerprints = checked_task(plugins, source, options, folder.path, earlier)
+    kind = plugins.kind(task.info.kind)
     info = _info_for_the_log(task, earlier)
+    options = replace(options, python=options.python or task.python)
+    if info.measures_code:
+        team = with_reapply(team)
     _check_repeats(options, task)
     if earlier:
         inheritance = earlier.inheritance
@@ -85,8 +91,8 @@ def prepare(
     notices += sandbox_notices(options.sandbox, sandbox)
     if not options.ray:  # A cluster tries the GPUs of each slot.
         pool = _usable_pool(pool, options, sandbox, earlier, notices)
-    if kind := folder.network_file_system():
-        notices.append(f"{folder.path} is on {kind}. While the run is live, read it only on this host.")
+    if system := folder.network_file_system():
+        notices.append(f"{folder.path} is on {system}. While the run is live, read it only on this host.")
     _require_gpus(task, pool)
     cluster = plugins.connect_cluster(options, sandbox) if options.ray and not idle else None
     if cluster:
@@ -114,7 +120,8 @@ def prepare(
     return RunContext(
         setup=setup,
         task=task,
-        kind=plugins.kind(task.info.kind),
+        kind=kind,
+        scorer=kind.scorer(task),
         fingerprinter=fingerprinter,
         sandbox=sandbox,
         researchers={researcher.traits.name: researcher for researcher in researchers},
@@ -131,7 +138,7 @@ def _require_utf8(source: str, options: Options) -> None:
 
 
 def _check_repeats(options: Options, task: Task) -> None:
-    if options.repeats and options.repeats > 1 and not task.rebuild:
+    if options.repeats and options.repeats > 1 and not task.info.rebuild:
         raise EventflowError(
             f"--repeats needs a measurement that eventflow runs itself, and {task.info.name} has none. "
             "Leave the option out, or give the task a [rebuild] step."
@@ -214,15 +221,15 @@ def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *
         if name not in os.environ:
             notices.append(f"--pass-env {name} passes nothing, as that variable is not set.")
     other_runs = [home.parent] if home.parent.name == "runs" else []
-    return Sandbox(
+    plain = Sandbox(
         mode=mode or "none",
         python=options.python or sys.executable,
         network=options.network,
-        data=str(task.data.resolve()) if task.data else None,
         mounts=options.mounts,
-        hidden=tuple(str(path.resolve()) for path in (home, *other_runs, *task.hidden)),
+        hidden=tuple(str(path.resolve()) for path in (home, *other_runs)),
         pass_env=options.pass_env,
     )
+    return sandbox_for(task, plain)
 
 
 def with_absolute_paths(options: Options) -> Options:
@@ -261,6 +268,9 @@ def drift(before: Environment, now: Environment) -> tuple[str, ...]:
 def _info_for_the_log(task: Task, earlier: ev.Setup | None) -> TaskInfo:
     if earlier is None:
         _refuse_secrets(task.info, f"The text of {task.source}")
+    elif task.info.measures_code:
+        # The user may have gone on working in the repository.
+        return replace(earlier.task, source=task.info.source)
     elif secret_in(task.info.description):
         # The task of a run cannot be edited, so the run goes on with the text that it has had.
         return replace(task.info, description=earlier.task.description)

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from eventflow.compute.cleanup import remove
+from eventflow.compute.input_links import input_links
 from eventflow.compute.secrets import known_secrets
 from eventflow.core import events as ev
 from eventflow.core.evolve import evolve
@@ -57,6 +58,8 @@ def start(
             history = stack.enter_context(History(Database.create(folder.database), folder))
             context = prepare(plugins, source, options, folder, inheritance=inheritance)
             folder.reserve()
+            if context.task.info.origin:  # The run's folder may lie in the repository.
+                (folder.path / ".gitignore").write_text("*\n")
             tree = _first_tree(history, context)
         except BaseException:
             stack.close()
@@ -75,14 +78,17 @@ def _first_tree(history: History, context: RunContext) -> str:
     assert history.folder is not None
     staging = history.folder.cache / "start"
     copy_start(context.task, staging)
-    if context.setup.inheritance:
-        lay_over_start(context.setup.inheritance, staging, has_data=context.task.data is not None)
     secrets = [os.fsencode(secret) for secret in known_secrets()]
     snapshotter = Snapshotter(staging, history.blobs, ignore=context.task.info.ignore, secrets=secrets)
     captured = snapshotter.capture(None)
+    tree = captured.tree
+    if context.setup.inheritance:
+        lay_over_start(context.setup.inheritance, staging, reserved=list(input_links(context.sandbox)))
+        # What the earlier run changed in a file that is now protected is not taken over.
+        tree = context.scorer.measured_code(history.blobs, tree, snapshotter.capture(None).tree)
     remove(staging)
     if captured.left_out:
         context.notices.append(
             f"Left out, as unreadable or holding a secret: {', '.join(captured.left_out[:10])}."
         )
-    return captured.tree
+    return tree

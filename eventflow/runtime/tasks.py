@@ -14,8 +14,8 @@ from eventflow.core.options import Options
 from eventflow.core.values import Caution
 from eventflow.runtime.seams import Plugins
 from eventflow.store.database import disk_errors
-from eventflow.tasks.checks import quick_findings
 from eventflow.tasks.fingerprints import Fingerprinter, first_difference, without_source
+from eventflow.tasks.kind import TaskKind
 from eventflow.tasks.package import Task, load_package
 from eventflow.tasks.sources import open_task, reopen_task
 
@@ -34,7 +34,8 @@ def checked_task(
     A task that is not the one of the `earlier` setup is refused, and `home` is then as it was.
     """
     if earlier is None:
-        task = _with_quick_checks(open_task(plugins.task_kinds, source, options, home / "task"), options)
+        task = open_task(plugins.task_kinds, source, options, home / "task")
+        task = _with_quick_checks(plugins.kind(task.info.kind), task, options)
         fingerprinter = Fingerprinter(task, _cache(home))
         return task, fingerprinter, fingerprinter.take()
     kind = plugins.kind(earlier.task.kind)
@@ -90,16 +91,16 @@ def _cache(home: Path) -> Path:
     return home / "cache" / "fingerprints"
 
 
-def _with_quick_checks(task: Task, options: Options) -> Task:
+def _with_quick_checks(kind: TaskKind, task: Task, options: Options) -> Task:
     """This comes before the fingerprints, which leave out the files that the evaluator is seen to write."""
-    findings = asyncio.run(quick_findings(task, options.python or sys.executable))
+    findings = asyncio.run(kind.findings(task, options.python or task.python or sys.executable))
     for finding in findings:
         if finding.status == "failed":
             raise EventflowError(finding.message)
     cautions = list(task.cautions)
-    for kind in dict.fromkeys(finding.name for finding in findings):
-        message = " ".join(finding.message for finding in findings if finding.name == kind)
-        cautions.append(Caution(kind=_CAUTION_KINDS.get(kind, "evaluator"), message=message))
+    for name in dict.fromkeys(finding.name for finding in findings):
+        message = " ".join(finding.message for finding in findings if finding.name == name)
+        cautions.append(Caution(kind=_CAUTION_KINDS.get(name, "evaluator"), message=message))
     return dataclasses.replace(task, cautions=tuple(cautions))
 
 

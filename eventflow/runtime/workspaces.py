@@ -7,9 +7,10 @@ from eventflow.core import actions
 from eventflow.core import events as ev
 from eventflow.core.budget import research_deadline_ms
 from eventflow.core.commands import Command
-from eventflow.core.state import Worker
+from eventflow.core.state import RunState, Worker
 from eventflow.core.values import Process
-from eventflow.researchers.model.recall import Recall
+from eventflow.researchers.model.recall import RecallIndex
+from eventflow.runtime.attempts import reapply
 from eventflow.runtime.controller import Controller
 from eventflow.runtime.setup import RunContext
 from eventflow.store import trees
@@ -19,6 +20,11 @@ _LEFT_OUT_NAMED = 20
 _STOP_MARGIN_MS = 500  # So that the run's end stops a command before its own time-out does.
 
 
+def memory_limit_bytes(state: RunState) -> int:
+    """For a command on the controller's machine."""
+    return state.options.memory_bytes or round(state.setup.environment.memory_bytes * _MEMORY_SHARE)
+
+
 class Workspaces:
     def __init__(self, controller: Controller, context: RunContext) -> None:
         self._controller = controller
@@ -26,7 +32,7 @@ class Workspaces:
         self._state = controller.state
         self._blobs = controller.history.blobs
         self._record = controller.record
-        self._recall = Recall(controller.history)
+        self._recall = RecallIndex(controller.history)
         self.open: dict[str, Workspace] = {}
 
     def of(self, worker: Worker) -> Workspace:
@@ -76,11 +82,14 @@ class Workspaces:
         await self._snapshot(worker, request.cause, request.only)
 
     async def undo(self, worker: Worker) -> None:
-        refused = worker.request
-        assert isinstance(refused, ev.WritesRefused)
+        request = worker.request
+        assert isinstance(request, ev.WritesRefused | ev.CodeReverted)
         await self._ensure_exists(worker)
-        await self.of(worker).restore(refused.tree, refused.paths)
-        await self._snapshot(worker, "undo", refused.paths if self._state.commands_of(worker) else None)
+        await self.of(worker).restore(request.tree, request.paths)
+        if isinstance(request, ev.CodeReverted):
+            await self._snapshot(worker, "revert", None)
+        else:
+            await self._snapshot(worker, "undo", request.paths if self._state.commands_of(worker) else None)
 
     async def _ensure_exists(self, worker: Worker) -> None:
         """Rebuild a workspace that is gone. A marker file tells a half-built one from the user's edits."""
@@ -97,6 +106,9 @@ class Workspaces:
             artifact = worker.workspace.artifact
         else:
             artifact = self._artifact(taken.tree)
+        protected: tuple[str, ...] = ()
+        if cause not in ("undo", "revert"):
+            protected = self._context.scorer.protected(self._blobs, self._state.start.tree, taken.changes)
         self._record(
             ev.SnapshotTaken(
                 worker=worker.name,
@@ -106,6 +118,7 @@ class Workspaces:
                 settled=only is None,
                 changes=taken.changes,
                 left_out=taken.left_out[:_LEFT_OUT_NAMED],
+                protected=protected,
                 size_bytes=taken.size_bytes,
                 stored_bytes=self._blobs.stored_bytes(),
             )
@@ -123,9 +136,6 @@ class Workspaces:
         assert lease is not None
         if (deadline_ms := research_deadline_ms(state)) is not None:
             timeout_ms = min(timeout_ms, max(deadline_ms - state.clock_ms, 0) + _STOP_MARGIN_MS)
-        machine_bytes = None
-        if not worker.workspace.slot:
-            machine_bytes = round(state.setup.environment.memory_bytes * _MEMORY_SHARE)
         launch = Launch(
             id=command.seq,
             command=command.request.command,
@@ -135,7 +145,7 @@ class Workspaces:
             gpus=lease.gpus,
             seed=state.options.seed,
             stall_ms=state.policy.stall_ms,
-            memory_bytes=state.options.memory_bytes or machine_bytes,
+            memory_bytes=state.options.memory_bytes if worker.workspace.slot else memory_limit_bytes(state),
             disk_bytes=state.options.disk_bytes,
         )
 
@@ -159,14 +169,15 @@ class Workspaces:
     async def use_tool(self, worker: Worker) -> None:
         assert worker.thread.call is not None
         try:
-            output, written = await self._tool(self.of(worker), worker.thread.call.call.action)
+            output, written = await self._tool(worker, worker.thread.call.call.action)
         except ToolError as error:
             self._record(ev.ToolFinished(worker=worker.name, ok=False, output=str(error)))
         else:
             self._record(ev.ToolFinished(worker=worker.name, ok=True, output=output, written=written))
 
-    async def _tool(self, workspace: Workspace, action: actions.Action) -> tuple[str, str | None]:
+    async def _tool(self, worker: Worker, action: actions.Action) -> tuple[str, str | None]:
         """The tool's output, and the path that it wrote."""
+        workspace = self.of(worker)
         match action:
             case actions.ReadFile():
                 return await workspace.read_file(action.path, action.offset, action.limit), None
@@ -174,6 +185,8 @@ class Workspaces:
                 return await in_thread(self._recall.search, action.query), None
             case actions.Job():
                 return f"{await workspace.tail(action.id)}\n[job {action.id} has not ended]".lstrip(), None
+            case actions.Reapply():
+                return await reapply(self._controller.history, self._state, worker, workspace, action), None
             case actions.WriteFile():
                 path = await workspace.write_file(action.path, action.content)
             case actions.EditFile():

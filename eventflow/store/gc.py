@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from eventflow.core import events as ev
 from eventflow.core.errors import DamageError
+from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
@@ -34,6 +35,8 @@ class Inventory:
 def inventory(history: History, upto: int | None = None) -> Inventory:
     found = Inventory()
     for event in history.events(0, upto):
+        if isinstance(event, ev.Evaluated):
+            found.folders.update(_made_by(event))
         match event:
             case ev.RunStarted() | ev.WorkspaceRestored():
                 found.folders.add(event.tree)
@@ -56,6 +59,11 @@ def inventory(history: History, upto: int | None = None) -> Inventory:
                 found.dropped.update(event.blobs)
     _add_contents(history.blobs, found)
     return found
+
+
+def _made_by(result: ev.Evaluated | Stage) -> list[str]:
+    """The trees that measuring a result gave."""
+    return [tree for tree in (result.code, result.outputs) if tree]
 
 
 def _add_contents(blobs: BlobStore, found: Inventory) -> None:
@@ -99,8 +107,14 @@ def needed(history: History, state: RunState, found: Inventory) -> dict[str, set
     answer = state.answer
     members = [member for member, _ in answer.members] if answer else []
     answers = [answer.artifact if answer else None, *state.final.reruns.values()]
+    submissions = [worker.submission for worker in state.workers.values() if worker.submission]
+    results: list[Stage | ev.Evaluated] = [
+        *state.stages,
+        *(one.evaluated for one in submissions if one.evaluated),
+    ]
+    result_trees = [tree for one in results for tree in (one.tree, *_made_by(one))]
     return {
-        "stages": below([one.tree for one in state.stages], [one.artifact for one in state.stages]),
+        "stages": below(result_trees, [one.artifact for one in results]),
         "result": below([one.tree for one in members], answers),
         "candidates": below([one.tree for one in state.candidates[:KEPT_CANDIDATES]], []),
         "workspaces": below(live_trees(state), []),

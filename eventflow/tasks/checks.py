@@ -7,7 +7,7 @@ import re
 import shutil
 import statistics
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,7 @@ from eventflow.tasks.check_result import CheckResult
 from eventflow.tasks.evaluator import FAILED, evaluate, rebuild
 from eventflow.tasks.fingerprints import Fingerprinter, first_difference
 from eventflow.tasks.leaks import copied_answers, editable_installs
-from eventflow.tasks.package import PASS_THE_SEED, Task, copy_start, start_files, with_seed
+from eventflow.tasks.package import PASS_THE_SEED, Task, copy_start, sandbox_for, start_files, with_seed
 
 QUICK_TIMEOUT = "2s"
 BASELINE_TIMEOUT = "1h"
@@ -83,25 +83,19 @@ def _too_lenient(kind: str, evidence: Evidence) -> str:
 
 def trial_sandbox(task: Task, python: str, mounts: Sequence[str]) -> Sandbox:
     """What a run would give its commands. No model's code runs in a check, so it can do without a sandbox."""
-    return Sandbox(
+    plain = Sandbox(
         mode=choose_mode("auto") or "none",
         python=os.path.abspath(python),
-        data=str(task.data) if task.data else None,
         mounts=tuple(map(os.path.abspath, mounts)),
-        hidden=tuple(map(str, task.hidden)),
     )
+    return sandbox_for(task, plain)
 
 
 async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[CheckResult]:
     """Each check's result, as soon as it is known."""
     gpus = probe_pool(None, None).gpus
-    for notice in task.notices:
-        yield CheckResult("table", "passed", notice)
-    for caution in task.cautions:
-        yield CheckResult(caution.kind, "warning", caution.message)
-    yield _leak_check(
-        "private files", copied_answers(task), "None has a copy in the data or the start files."
-    )
+    for check in checks_of_any_task(task):
+        yield check
     installs = editable_installs(task, sandbox.python)
     yield _leak_check("editable installs", installs, "None points at the start files.")
     with tempfile.TemporaryDirectory(prefix="eventflow-") as folder:
@@ -133,6 +127,16 @@ async def full_checks(task: Task, sandbox: Sandbox) -> AsyncIterator[CheckResult
         else:
             yield found
         yield _package_check(task, first_difference(recorded, fingerprinter.take()))
+
+
+def checks_of_any_task(task: Task) -> Iterator[CheckResult]:
+    for notice in task.notices:
+        yield CheckResult(task.info.kind, "passed", notice)
+    for caution in task.cautions:
+        yield CheckResult(caution.kind, "warning", caution.message)
+    yield _leak_check(
+        "private files", copied_answers(task), "None has a copy in the data or the start files."
+    )
 
 
 def _leak_check(name: str, problems: list[str], if_none: str) -> CheckResult:
@@ -251,10 +255,10 @@ async def _measure_again(
                 "determinism", "failed", f"On seed {seed}: {evidence.fault or evidence.message}"
             )
         scores.append(evidence.score)
-    return _noise_check(task, scores)
+    return noise_check(task, scores)
 
 
-def _noise_check(task: Task, scores: list[float]) -> CheckResult:
+def noise_check(task: Task, scores: list[float]) -> CheckResult:
     if all_same(scores):
         message = "Made anew on three seeds, it got the same score each time."
         if task.info.repeats > 1:
@@ -266,7 +270,7 @@ def _noise_check(task: Task, scores: list[float]) -> CheckResult:
     )
     if task.info.repeats > 1:
         return CheckResult("determinism", "passed", f"{found} A run measures an unsure lead again.")
-    remedy = "Set repeats = 5 under [rebuild]" if task.rebuild else "Run it under [rebuild], with repeats = 5"
+    remedy = "Set repeats = 5" if task.info.rebuild else "Run it under [rebuild], with repeats = 5"
     return CheckResult("determinism", "warning", f"{found} Luck could pass for progress. {remedy}.")
 
 

@@ -97,6 +97,8 @@ class Fingerprinter:
 
     def _groups(self, written: Mapping[str, bool]) -> dict[str, list[tuple[str, str]]]:
         task = self._task
+        if task.watched is not None:
+            return {f"{name}/": list(walk(path, name)) for name, path in task.watched}
         folders = {"data": task.data, "private": task.root / "private", "inputs": task.inputs}
         groups = {f"{name}/": list(walk(path, name)) for name, path in folders.items() if path}
         if task.built_from:  # The rest of its package is eventflow's own text, which an upgrade may reword.

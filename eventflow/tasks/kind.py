@@ -1,13 +1,17 @@
-"""What the engine asks of a kind of task. Every kind comes down to a package: see `package.Task`."""
+"""What the engine asks of a kind of task. Every kind comes down to a `package.Task`."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from eventflow.compute.interface import Sandbox
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
+from eventflow.tasks.check_result import CheckResult
+from eventflow.tasks.checks import full_checks, quick_findings
 from eventflow.tasks.package import Task, load_package
+from eventflow.tasks.scoring import PackageScorer, Scorer
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,17 @@ class TaskKind(Protocol):
     def summary(self, folder: Path) -> str | None:
         """A line about a built-in task, if the folder holds one of this kind."""
         return None
+
+    def scorer(self, task: Task) -> Scorer:
+        return PackageScorer(task)
+
+    async def findings(self, task: Task, python: str) -> list[CheckResult]:
+        """The problems to report before a new run. It does not start if one has failed."""
+        return await quick_findings(task, python)
+
+    def checks(self, task: Task, sandbox: Sandbox) -> AsyncIterator[CheckResult]:
+        """Those of `eventflow task check`."""
+        return full_checks(task, sandbox)
 
     def combiner(self, task: Task) -> Combiner:
         raise AssertionError(f"A task of the kind {self.name} is not combinable.")

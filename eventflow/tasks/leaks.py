@@ -35,7 +35,8 @@ def copied_answers(task: Task) -> list[str]:
     """Private files that the agent can read, also under another name or with their lines reordered."""
     secrets = (
         (name, path)
-        for name, path in walk(task.root / "private", "private")
+        for private in task.private
+        for name, path in walk(private, private.name)
         if not name.startswith("private/example")
         and not (task.inputs and Path(path).resolve().is_relative_to(task.inputs))
     )
@@ -45,9 +46,15 @@ def copied_answers(task: Task) -> list[str]:
     by_size.pop(0, None)
     if not by_size:
         return []
-    visible = [(f"start/{name}", f"{task.start}/{name}") for name in start_files(task)]
+    visible = [(f"start/{name}", f"{task.start}/{name}") for name in start_files(task) if name[-1] != "/"]
     if task.data:
         visible += walk(task.data, "data")
+    for name, target in task.links:
+        visible += walk(Path(target), name)
+    # A private file may lie in a folder that is shown, and is then hidden within it.
+    visible = [
+        one for one in visible if not f"{one[1]}/".startswith(tuple(f"{path}/" for path in task.private))
+    ]
     found = []
     lines_hash = functools.cache(_lines_hash)
     for name, path in visible:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from eventflow.core.errors import EventflowError
@@ -11,7 +11,7 @@ from eventflow.core.errors import EventflowError
 _SKIPPED_NAMES = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
 
 
-def _is_run_or_environment(names: set[str]) -> bool:
+def is_run_or_environment(names: set[str]) -> bool:
     """Whether a folder with these entries is a run or a Python environment, and so no part of the task."""
     is_run = "events.db" in names and bool(names & {"packs", "workers"})
     return is_run or bool(names & {"pyvenv.cfg", "conda-meta"})
@@ -32,7 +32,7 @@ def walk(path: Path, name: str = "", *, follow: bool = True) -> Iterator[tuple[s
     while pending:
         label, folder, followed = pending.pop()
         entries = _entries(folder)
-        if label and _is_run_or_environment(set(entries)):
+        if label and is_run_or_environment(set(entries)):
             continue
         for own in sorted(entries.keys() - _SKIPPED_NAMES):
             entry = entries[own]
@@ -48,9 +48,13 @@ def walk(path: Path, name: str = "", *, follow: bool = True) -> Iterator[tuple[s
                 pending.append((child, entry.path, followed | {target}))
 
 
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def git(
+    folder: Path, *arguments: str, feed: bytes = b"", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
     command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
-    return subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    return subprocess.run(
+        command, capture_output=True, input=feed, env={**os.environ, **(env or {})}, check=False
+    )
 
 
 def unignored(folder: Path) -> list[str]:
@@ -59,19 +63,19 @@ def unignored(folder: Path) -> list[str]:
     if not shutil.which("git"):
         if is_repository:
             raise EventflowError(f"{folder} is a git repository, but git is not installed. Install git.")
-    elif is_repository or _git(folder, "check-ignore", "-q", ".").returncode == 1:
+    elif is_repository or git(folder, "check-ignore", "-q", ".").returncode == 1:
         return _tracked_or_new(folder)
     return sorted(name for name, _ in walk(folder, follow=False))
 
 
 def git_prefix(folder: Path) -> str:
     """Where a folder lies in its git repository, as in `models/net/`. Empty at the top, or outside one."""
-    found = _git(folder, "rev-parse", "--show-prefix").stdout if shutil.which("git") else b""
+    found = git(folder, "rev-parse", "--show-prefix").stdout if shutil.which("git") else b""
     return found.decode(errors="replace").removesuffix("\n")
 
 
 def _tracked_or_new(folder: Path) -> list[str]:
-    listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if listed.returncode:
         raise EventflowError(f"git cannot list {folder}: {listed.stderr.decode(errors='replace').strip()}")
     names = {Path(os.fsdecode(name)) for name in listed.stdout.split(b"\0") if name}
@@ -79,7 +83,7 @@ def _tracked_or_new(folder: Path) -> list[str]:
     skipped = {
         parent
         for parent in parents
-        if parent.name in _SKIPPED_NAMES or _is_run_or_environment(set(_entries(folder / parent)))
+        if parent.name in _SKIPPED_NAMES or is_run_or_environment(set(_entries(folder / parent)))
     }
     found = []
     for name in sorted(name for name in names if skipped.isdisjoint(name.parents)):

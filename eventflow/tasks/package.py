@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import msgspec
 import pathspec
 
+from eventflow.compute.interface import Sandbox
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import MAX_REPEATS, parse_duration_ms
 from eventflow.core.values import Caution, Direction, TaskInfo
@@ -76,6 +77,16 @@ class Task:
     evaluator: Evaluator
     rebuild: Rebuild | None
     hidden: tuple[Path, ...]
+    private: tuple[Path, ...] = ()  # What must have no copy that a researcher can read.
+    # A kind that is no package can list the start files and all else that a score depends on, and add to the
+    # sandbox. The last four are as in `Sandbox`.
+    start_names: tuple[str, ...] | None = None
+    watched: tuple[tuple[str, Path], ...] | None = None
+    python: str | None = None  # For commands, unless the user names another.
+    links: tuple[tuple[str, str], ...] = ()
+    mounts: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    import_roots: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
     cautions: tuple[Caution, ...] = ()  # Findings that must stay beside the result.
     # For a package that eventflow built: lists the user's own files behind it, by name and path.
@@ -91,6 +102,19 @@ class Task:
         return [program, *arguments]
 
 
+def sandbox_for(task: Task, sandbox: Sandbox) -> Sandbox:
+    """The sandbox, with what the task shows and hides."""
+    return msgspec.structs.replace(
+        sandbox,
+        data=str(task.data.resolve()) if task.data else None,
+        links=task.links,
+        mounts=(*sandbox.mounts, *task.mounts),
+        programs=task.programs,
+        import_roots=task.import_roots,
+        hidden=(*sandbox.hidden, *(str(path.resolve()) for path in task.hidden)),
+    )
+
+
 def with_seed(command: str, seed: int) -> str:
     """The command with `{seed}` filled in. `${seed}` is the shell's."""
     return re.sub(r"(?<!\$)\{seed\}", str(seed), command)
@@ -98,8 +122,8 @@ def with_seed(command: str, seed: int) -> str:
 
 def load_package(folder: Path) -> Task:
     root = folder.resolve()
-    text = _read(root / "task.toml")
-    description = _read(root / "task.md")
+    text = read_text(root / "task.toml")
+    description = read_text(root / "task.md")
     try:
         task = _assemble(root, _parse(text), description)
         _check_evaluator(task)
@@ -109,7 +133,7 @@ def load_package(folder: Path) -> Task:
     return task
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeError:
@@ -121,15 +145,19 @@ def _read(path: Path) -> str:
         ) from None
 
 
-def _parse(text: str) -> TaskFile:
+def parse_toml(text: str) -> dict[str, Any]:
     try:
-        table = tomllib.loads(text)
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise EventflowError(f'this is not valid TOML: {error}. Write each line as key = "value".') from None
-    _check_keys(table, TaskFile, "")
+
+
+def _parse(text: str) -> TaskFile:
+    table = parse_toml(text)
+    check_keys(table, TaskFile, "")
     for key, section in (("evaluator", Evaluator), ("rebuild", Rebuild)):
         if isinstance(table.get(key), dict):
-            _check_keys(table[key], section, f" under [{key}]")
+            check_keys(table[key], section, f" under [{key}]")
     if table.get("direction") not in ("minimize", "maximize"):
         found = f"is {table['direction']!r}" if "direction" in table else "is missing"
         raise EventflowError(f'`direction` {found}. Write direction = "minimize" or direction = "maximize".')
@@ -141,7 +169,7 @@ def _parse(text: str) -> TaskFile:
         ) from None
 
 
-def _check_keys(table: dict[str, Any], section: type[Section], where: str) -> None:
+def check_keys(table: dict[str, Any], section: type[Section], where: str) -> None:
     known = section.__struct_fields__
     for key in table:
         if key not in known:
@@ -190,6 +218,7 @@ def _assemble(root: Path, spec: TaskFile, description: str) -> Task:
         evaluator=spec.evaluator,
         rebuild=spec.rebuild,
         hidden=(root, *(path for path in secrets if not path.is_relative_to(root))),
+        private=(root / "private",),
     )
 
 
@@ -261,7 +290,9 @@ def _check_folders(task: Task) -> None:
 
 
 def start_files(task: Task) -> list[str]:
-    """The names of the files that a workspace starts with."""
+    """The names of the files that a workspace starts with. One that ends in a slash is an empty folder."""
+    if task.start_names is not None:
+        return list(task.start_names)
     if (start := task.start) is None:
         return []
     left_out = [
@@ -280,6 +311,9 @@ def copy_start(task: Task, into: Path) -> None:
         assert task.start is not None
         source = task.start / name
         target = into / name
+        if name.endswith("/"):
+            target.mkdir(parents=True, exist_ok=True)
+            continue
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             shutil.copy(source, target, follow_symlinks=False)

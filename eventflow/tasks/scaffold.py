@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import random
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jinja2
@@ -21,17 +22,23 @@ def new_package(
     folder: Path, source: Path | None = None, paper: Path | None = None, competition: Path | None = None
 ) -> str:
     """Write a package, and return the steps that are left to its author."""
+    name = os.path.basename(os.path.abspath(folder))
+    return str(write_package(folder, lambda: _files(name, source, paper, competition))["README.md"])
+
+
+def write_package(folder: Path, make: Callable[[], Mapping[str, str | bytes]]) -> Mapping[str, str | bytes]:
+    """Fill a new or empty folder with the files that `make` gives."""
     folder = Path(os.path.abspath(folder))
     try:
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
             raise EventflowError(f"{folder} already holds something. Name a new or empty folder.")
-        files = _files(folder.name, source, paper, competition)
+        files = make()
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     except OSError as error:
         raise EventflowError(f"Cannot use {error.filename}: {error.strerror}. Check the path.") from None
-    return str(files["README.md"])
+    return files
 
 
 def _files(

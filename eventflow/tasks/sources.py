@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
 from eventflow.core.values import Value
-from eventflow.tasks.kind import TaskKind, is_package
+from eventflow.tasks.kind import TaskKind
 from eventflow.tasks.package import Task
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -26,17 +26,16 @@ class Builtin(Value, frozen=True, kw_only=True):
 
 
 def builtin_tasks(kinds: Sequence[TaskKind]) -> list[Builtin]:
-    return [
-        Builtin(name=name, summary=summary, needs_model=needs_model(name))
-        for name in _builtin_names()
-        for kind in kinds
-        if (summary := kind.summary(BUILTIN_FOLDER / name)) is not None
-    ]
+    builtins = []
+    for name in _builtin_names():
+        summary = next(filter(None, (kind.summary(BUILTIN_FOLDER / name) for kind in kinds)))
+        builtins.append(Builtin(name=name, summary=summary, needs_model=needs_model(name)))
+    return builtins
 
 
 def needs_model(source: str) -> bool:
     """The built-in packages are there to be improved on, so their floor alone is no result."""
-    return source in _builtin_names() and is_package(BUILTIN_FOLDER / source)
+    return source in _builtin_names() and (BUILTIN_FOLDER / source / "evaluate.py").exists()
 
 
 def _builtin_names() -> list[str]:

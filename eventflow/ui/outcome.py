@@ -12,17 +12,36 @@ from eventflow.runtime.result.summary import caution_lines, validation
 from eventflow.store.history import History
 from eventflow.ui.phrases import CAUSES, format_cost, spending, status_sentence
 
+_OUTPUT_LINES = 20
+
 
 def outcome(history: History, state: RunState) -> str:
     now = condition(history, state)
     lines = []
     if now != "running" or state.stages:
         lines += [claim_sentence(state), *caution_lines(state), "", *validation(state)]
+    if state.task.measures_code and state.ending and state.ending.cause == "floor":
+        lines += _failed_floor(history)
     lines.append(f"{history.path}: {status_sentence(now, state)}")
     if state.resources.calls:
         lines.append(f"Cost: {format_cost(state.resources.cost)}, for {spending(state.resources)}.")
     lines.append(result_and_next_steps(history, state, now))
     return "\n".join(lines)
+
+
+def _failed_floor(history: History) -> list[str]:
+    """The end of what the untouched code printed, and why that gave no score."""
+    latest = "SELECT max(seq) FROM events WHERE type IN ('evaluated', 'measured')"
+    event = history.event(history.db.query(latest)[0][0])
+    if isinstance(event, ev.Measured):
+        return [f"On seed {event.seed}, {event.problem}", ""]
+    assert isinstance(event, ev.Evaluated)
+    output = (event.evidence.fault or event.printed).strip().splitlines()[-_OUTPUT_LINES:]
+    return [
+        *(f"  | {line}" for line in output),
+        f"The untouched code has no score: {event.evidence.message}",
+        "",
+    ]
 
 
 def report_path(run: Path, state: RunState) -> Path:
@@ -34,7 +53,10 @@ def report_path(run: Path, state: RunState) -> Path:
 def result_and_next_steps(history: History, state: RunState, now: RunCondition) -> str:
     lines = []
     if state.answer and history.folder and history.folder.result.exists():
-        lines += ["", f"Result: {history.folder.result / state.task.artifact}"]
+        lines += [
+            "",
+            f"Result: {history.folder.result / ('' if state.task.measures_code else state.task.artifact)}",
+        ]
         if not (history.folder.result / "code").exists() and now != "running":
             lines.append("Its code/ is missing, as time ran out. `eventflow resume` writes it.")
         report = report_path(history.path, state)
@@ -59,6 +81,8 @@ def _next_steps(history: History, state: RunState, now: RunCondition) -> dict[st
         return {f"eventflow resume {run}": "go on, with that fixed" if refused else "go on"} | steps
     if not state.best:
         steps = {f"eventflow log {run}": "see what went wrong"}
+    elif state.task.origin and state.best_number != state.floor_number:
+        steps = {f"eventflow commit {run} --branch NAME": "review it as commits"} | steps
     elif state.task.predicts:
         steps[f"eventflow predict {run} --data FILE --out FILE"] = "predict new rows"
     assert state.ending is not None
@@ -81,4 +105,4 @@ def _useful_resume(state: RunState, ending: ev.ResearchEnded) -> tuple[str, str]
         return None
     if state.researcher.searches:
         return "--model NAME", "let a model improve on it"
-    return "--model NAME", "improving on the floor needs --model"
+    return "--model NAME", "improving on the floor needs --model or --agent"

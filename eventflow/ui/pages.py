@@ -16,6 +16,7 @@ from eventflow.core import units
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState
 from eventflow.runtime.result.summary import validation
+from eventflow.store import trees
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
 from eventflow.ui import charts, dashboard, event_lines, lineage, phrases
@@ -95,12 +96,17 @@ def write_report(history: History, out: Path) -> None:
     index = HistoryIndex(history)
     style = (STATIC / "style.css").read_text(encoding="utf-8")
     state, now = index.present()
-    plots = _plots(history, state.best.tree) if state.best else []
+    best = state.best
+    plots = _plots(history, best.code or best.tree) if best else []
+    changed = []
+    if best and best.code and best.outputs and state.task.measures_code:
+        plots = _plots(history, best.outputs)
+        changed = trees.diff(history.blobs, state.start.tree, best.code)
     (head,) = history.log.rows(state.seq - 1, state.seq)
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     setup = _setup_at(history, state.best.seq) if state.best else state.setup
     values = {"style": style, "style_hash": digest, "plots": plots, "head": head, "setup": setup}
-    page = render("report", index, state, now, **values)
+    page = render("report", index, state, now, changed=changed, **values)
     with disk_errors(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(page, encoding="utf-8")

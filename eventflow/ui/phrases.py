@@ -58,7 +58,7 @@ CAUSES: dict[ev.Cause, Advice] = {
     ),
     "memory": Advice("its commands ran out of memory", "Give it more memory, or less data.", "--memory SIZE"),
     "floor": Advice(
-        "the task's baseline failed",
+        "the floor could not be measured",
         "Fix that command and start a new run, or resume with the --python or --mount that it lacks.",
     ),
     "short_of_time": Advice("the baseline's other ideas need more time", "", "--time DURATION"),

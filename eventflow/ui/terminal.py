@@ -96,7 +96,8 @@ def tree(state: RunState, online: set[int]) -> list[Text]:
     scores = {stage.number: format_within(stage.score, stage.std_error) for stage in state.stages}
     digits = max(map(len, scores.values()))
     better = "lower" if state.task.direction == "minimize" else "higher"
-    lines = [_line((f"{'○ start':{width}}  {state.task.metric}, {better} is better", "dim"))]
+    basis = ", self-reported" if state.task.basis == "self-reported" else ""
+    lines = [_line((f"{'○ start':{width}}  {state.task.metric}{basis}, {better} is better", "dim"))]
     for stage, lane, forks, _ in rows:
         rails = "│ " * (lane - 1) + "├─" if forks else "│ " * lane
         marks = lineage.marks(state, stage, online)

@@ -12,7 +12,7 @@ _HITS = 8
 _SNIPPET_CHARS = 700
 
 
-class Recall:
+class RecallIndex:
     """The index is a temporary file, built when it is first needed and brought up to date at each search."""
 
     def __init__(self, history: History) -> None:

@@ -17,7 +17,7 @@ _FOLDER = Path(__file__).parent / "teams"
 _TOOLS = [
     tag
     for kind in get_args(Action)
-    if (tag := kind.__struct_config__.tag) not in ("invalid", "choose_anchor")
+    if (tag := kind.__struct_config__.tag) not in ("invalid", "choose_anchor", "reapply")
 ]
 _DEFAULT = Policy()
 _Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000_000)]
@@ -105,3 +105,12 @@ def _read(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise EventflowError(f"Cannot read {path}: {error}. Save it as UTF-8, readable by you.") from None
+
+
+def with_reapply(team: Team) -> Team:
+    """Where a rejected attempt is taken back, whoever may submit or edit can bring it back."""
+    roles = dict(team.roles)
+    for name, role in roles.items():
+        if {"submit", "edit_file"}.intersection(role.tools):
+            roles[name] = msgspec.structs.replace(role, tools=(*role.tools, "reapply"))
+    return msgspec.structs.replace(team, roles=roles)

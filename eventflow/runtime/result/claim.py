@@ -2,6 +2,7 @@
 
 from eventflow.core.claims import current_claim
 from eventflow.core.noise import is_deterministic, is_noisy
+from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.core.units import format_error, format_estimate, format_within
 from eventflow.core.values import Claim
@@ -22,11 +23,15 @@ def claim_sentence(state: RunState) -> str:
             return "No result: every stage has been withdrawn."
         return "No result passed the gate, so there is no stage."
     claim = current_claim(state)
-    if claim:
-        return _sentence(state, claim) + _BASES[claim.basis]
+    return (_sentence(state, claim) if claim else _no_claim(state, best)) + _BASES[state.task.basis]
+
+
+def _no_claim(state: RunState, best: Stage) -> str:
     score = f"stage {best.number}, with {state.task.metric} {format_estimate(best.score, best.std_error)}"
     if state.floor_to_beat:
         return f"No claim: nothing has improved on the floor, {score}."
+    if state.task.measures_code and state.researcher.sets_floor:
+        return f"No claim, as no researcher was given. The floor is {score}."
     return f"No claim, as the run has no floor to compare with. Its best is {score}."
 
 

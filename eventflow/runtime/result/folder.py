@@ -112,8 +112,10 @@ class ResultFolder:
         assert isinstance(evaluated, ev.Evaluated)
         if evaluated.artifact_kind == "dir":
             parts["artifact"] = _Part(answer.artifact, max_bytes=None)
+        if evaluated.outputs and evaluated.outputs != trees.EMPTY:
+            parts["outputs"] = _Part(evaluated.outputs, max_bytes=None)
         for index, (member, _) in enumerate(answer.members):
-            parts[f"code-{index}"] = _Part(member.tree)
+            parts[f"code-{index}"] = _Part(member.tree if index else evaluated.code or member.tree)
         return parts
 
     def _is_large(self, part: _Part) -> bool:
@@ -141,6 +143,8 @@ class ResultFolder:
             write_artifact(self._blobs, answer.artifact, artifact)
             notes = self._kind.deliver(self._task, answer, artifact, self._draft, self._home)
         if with_code:
+            if "outputs" in parts:
+                place("outputs", _unused_name(self._draft / "outputs"))
             code = _unused_name(self._draft / "code")
             for index, (member, _) in enumerate(answer.members):
                 place(f"code-{index}", code / member.name if self._task.info.combinable else code)
@@ -155,7 +159,7 @@ class ResultFolder:
 
 
 def _unused_name(path: Path) -> Path:
-    """If the artifact is itself named `code` or `summary.md`, eventflow's file gets a prefix."""
+    """If the artifact is itself named `code`, `outputs` or `summary.md`, eventflow's file gets a prefix."""
     return path.with_name(f"eventflow-{path.name}") if path.exists() else path
 
 

@@ -7,6 +7,7 @@ from eventflow.core.state import RunState
 from eventflow.core.units import format_estimate, format_size, format_within, headline
 from eventflow.runtime.result.claim import claim_sentence, noise_sentence
 from eventflow.runtime.result.folder import MAX_CODE_BYTES
+from eventflow.store import trees
 
 
 def caution_lines(state: RunState) -> list[str]:
@@ -59,6 +60,10 @@ def _skipped(skipped: Skipped) -> str:
     return f"Skipped: mixing the results that were trained on all rows, as {why}."
 
 
+def _has_outputs(state: RunState) -> bool:
+    return state.best is not None and state.best.outputs not in (None, trees.EMPTY)
+
+
 def summarize(state: RunState) -> str:
     """The text of result/summary.md."""
     assert state.answer is not None
@@ -75,12 +80,17 @@ def summarize(state: RunState) -> str:
     ]
     error = state.best.std_error if state.best else None
     for member, weight in state.answer.members:
-        command = " ".join((member.command or "not given").split()).replace("|", "\\|").replace("`", "'")
+        command = (
+            " ".join((member.command or state.task.rebuild or "not given").split())
+            .replace("|", "\\|")
+            .replace("`", "'")
+        )
         lines.append(f"| {member.name} | {weight:.2f} | {format_within(member.score, error)} | `{command}` |")
     lines += [
         "",
         f"`code/` holds the code that made it, without files over {format_size(MAX_CODE_BYTES)} "
         "or links that lead out of it.",
+        *(["`outputs/` holds the files that its measurement wrote."] if _has_outputs(state) else []),
         "`eventflow replay RUN --to stage:N --into DIR` writes a stage's whole workspace.",
     ]
     return "\n".join([*lines, ""])

@@ -1,0 +1,55 @@
+"""The messages of the commits that a run's stages become."""
+
+import math
+import textwrap
+
+from eventflow.core import events as ev
+from eventflow.core.cautions import current_cautions
+from eventflow.core.estimates import t_quantile
+from eventflow.core.stages import Stage
+from eventflow.core.state import RunState
+from eventflow.core.units import format_estimate, format_within, headline
+from eventflow.core.values import gain
+from eventflow.runtime.result.claim import claim_sentence
+from eventflow.store.history import History
+from eventflow.ui.escaping import printable
+
+STARTING_POINT = (
+    "Add the uncommitted work that the run started from\n\n"
+    "These edits were in the working tree, and are part of what was measured.\n"
+)
+_WIDTH = 72
+
+
+def commit_message(history: History, state: RunState, stage: Stage) -> str:
+    evaluated = history.event(stage.evaluation_seq)
+    assert isinstance(evaluated, ev.Evaluated)
+    summary = printable(headline(evaluated.summary, 2000)) or f"Stage {stage.number}"
+    subject = (
+        headline(summary.partition(". ")[0], _WIDTH).removesuffix(".") if len(summary) > _WIDTH else summary
+    )
+    paragraphs = [summary] if subject != summary else []
+    paragraphs.append(_scores(state, stage))
+    cautions = [one for one in state.cautions if one.stage == stage.number]
+    if stage.number == state.best_number:
+        paragraphs.append(claim_sentence(state))
+        cautions = current_cautions(state)
+    paragraphs += [f"Caution: {printable(caution.message)}" for caution in cautions]
+    body = [textwrap.fill(one, _WIDTH, break_long_words=False, break_on_hyphens=False) for one in paragraphs]
+    trailer = f"Eventflow-Stage: {stage.number} of {printable(headline(history.path.resolve().name))}"
+    return "\n\n".join([subject, *body, trailer]) + "\n"
+
+
+def _scores(state: RunState, stage: Stage) -> str:
+    basis = {"evaluator": "", "timed": ", in seconds", "self-reported": ", self-reported"}[state.task.basis]
+    text = f"{state.task.metric}{basis}: {format_estimate(stage.score, stage.std_error)}"
+    parent = state.stage(stage.parent) or state.floor
+    if parent is None:
+        return f"{text}."
+    text += f", from {format_estimate(parent.score, parent.std_error)}."
+    if not (stage.std_error and parent.std_error):
+        return text
+    lead = gain(state.task.direction, stage.score, parent.score)
+    margin = t_quantile(state.noise.degrees) * math.hypot(stage.std_error, parent.std_error)
+    figure, low, high = (format_within(one, margin) for one in (lead, lead - margin, lead + margin))
+    return f"{text} A gain of {figure} (95% interval {low} to {high}), on the measurements that chose it."
