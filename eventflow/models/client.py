@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Spend
-from eventflow.models import failures, listing, prices, replies, requests, transport
-from eventflow.models.services import LOOPBACK, service_of
+from eventflow.models import failures, keys, listing, prices, replies, requests, transport
+from eventflow.models.services import LOOPBACK, first_api, service_of
 from eventflow.models.values import (
     Endpoint,
     Failure,
@@ -20,7 +20,6 @@ from eventflow.models.values import (
     ParsedReply,
     RawCall,
     Reply,
-    TokenUsage,
     encode,
     text_in,
 )
@@ -112,12 +111,15 @@ class ModelClient:
             trouble = f"failed{_gist(text)}"
         elif not parsed.reason:
             found, trouble = _unfinished(parsed, received)
+        elif parsed.declined:
+            found = Failure(kind="filtered", message=failures.DECLINED, body=received.body)
+            trouble = f"declined to answer{_gist(parsed.declined)}"
         elif parsed.empty:
             advice = failures.advice_for_empty(parsed.reason, filtered=parsed.finish == "filtered")
             found = Failure(kind="empty", message=advice, body=received.body)
             trouble = f"sent an empty reply (finish reason{_gist(parsed.reason)})"
         else:
-            return self._reply(parsed, spend, messages)
+            return self._reply(parsed, spend, messages, api)
         billed = parsed.begun or parsed.usage or found.kind == "empty"
         found = replace(found, spend=spend if billed else None, answered=received.status is not None)
         return self._explained(found, trouble)
@@ -150,8 +152,8 @@ class ModelClient:
         return None
 
     def estimate(self, input_tokens: int) -> Spend:
-        """What a call probably cost, if its reply was never seen."""
-        return prices.spend_of(self.endpoint, TokenUsage(), input_tokens, 0)
+        """What a call is charged if its reply was never seen."""
+        return prices.estimate(self.endpoint, input_tokens)
 
     async def close(self) -> None:
         if client := self.__dict__.pop("_client", None):
@@ -161,9 +163,9 @@ class ModelClient:
         wire = WIRES[requests.api_of(self.endpoint, ())]
         return transport.request_options(wire, self._key or _NO_KEY)
 
-    def _reply(self, parsed: ParsedReply, spend: Spend, messages: list[Json]) -> Reply:
+    def _reply(self, parsed: ParsedReply, spend: Spend, messages: list[Json], api: str) -> Reply:
         self._has_replied = True
-        notice = service_of(self.endpoint).notice
+        notice = service_of(self.endpoint).notices.get(api) or prices.notice_for(self.endpoint, spend)
         expected = sum(len(text_in(message.get("content"))) for message in messages) // BYTES_PER_TOKEN
         if expected > max(LARGE_TOKENS, 2 * spend.input_tokens):
             notice = (
@@ -189,7 +191,8 @@ class ModelClient:
 
     def _explained(self, found: Failure, trouble: str) -> Failure:
         """The failure with its whole message, the key redacted and the body shortened."""
-        message = f"{self.endpoint.model} at {self._place} {trouble}. {found.message}"
+        advice = found.message.replace(failures.KEY_NAME, keys.variable_for(self.endpoint))
+        message = f"{self.endpoint.model} at {self._place} {trouble}. {advice}"
         body = found.body
         if len(self._key) > 3:
             message = message.replace(self._key, "[key]")
@@ -227,13 +230,13 @@ def _check(endpoint: Endpoint) -> str:
     if not valid or re.search(r"[^!-~]", endpoint.url):
         raise EventflowError("--base-url is not a web address. Give one such as http://localhost:11434/v1.")
     if re.search(r"[^ -~]", (endpoint.api_key or "").strip()):
-        raise EventflowError("OPENAI_API_KEY holds a character that no key has. Copy the key again.")
+        variable = keys.variable_for(endpoint)
+        raise EventflowError(f"{variable} holds a character that no key has. Copy the key again.")
     if endpoint.options.get("api") not in (None, *WIRES):
         names = " or ".join(f'"{name}"' for name in WIRES)
         raise EventflowError(f"--model-option api must be {names}.")
     if not isinstance(endpoint.options.get("stream", True), bool):
         raise EventflowError("--model-option stream must be true or false.")
-    required = {name for wire in WIRES.values() for name in wire.REQUIRED}
-    if own := sorted(endpoint.options.keys() & required):
+    if own := sorted(endpoint.options.keys() & WIRES[first_api(endpoint)].REQUIRED):
         raise EventflowError(f"--model-option cannot set {own[0]}, which eventflow fills in. Leave it out.")
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"

@@ -12,6 +12,11 @@ from eventflow.models.wires import WIRES
 
 NOT_FOUND = "Check --model, and --base-url, which usually ends in /v1."
 UNEXPLAINED = "Check --model, --base-url and any --model-option."
+KEY_NAME = "{key}"  # In an advice, it stands for the variable that holds the service's key.
+DECLINED = (
+    "If this recurs, reword the task or the guidance within the service's usage policy, "
+    "or choose another model with --model."
+)
 IN_BODY = 200  # The status of an error that arrived inside a reply, with no code of its own.
 
 
@@ -39,17 +44,25 @@ _UNREADABLE_CALL = (
 _MONEY = "The account is out of credit or over its spending limit: add credit or raise the limit."
 _DAILY = "A daily limit is used up: wait for it to reset, or use another key or model."
 _SHRINK = "The prompt is too long for the model, and has to be shortened."
-_KEY = "Set OPENAI_API_KEY to a key that may use this model."
+_KEY = f"Set {KEY_NAME} to a key that may use this model."
+_NAME = "Check the name given to --model."
+_CAP = "Give --model-option max_tokens=N, within the model's limit and above any thinking budget."
+_NO_CACHE = "To pay in full for every prompt, give --model-option cache_control=null."
 _WAIT = "This usually passes; if not, check the service's status."
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|maximum (context|model|prompt) length|prompt is too long"
     r"|exceeds? (the )?(available )?context (limit|window|size)|exceeds the maximum number of tokens"
     r"|takes at most \d|context size has been exceeded|input is too long|context length (of only|is only)"
 )
+_STALE_REASONING = (
+    r"signature|different conversation|redacted_thinking` block"
+    r"|encrypted content for|invalid_encrypted|\brs_\w"
+)
 # The first rule that matches decides.
 RULES = (
     Rule("quota", r"insufficient_quota|credit_balance_exhausted|_(spend|usage)_limit_exceeded", _MONEY),
     Rule("quota", r"credit balance is too low|api usage limits|spend(ing)? (cap|limit)", _MONEY),
+    Rule("quota", r'enforced_spend_limit_reached|"billing_error"', _MONEY),
     Rule("quota", r"key limit exceeded", _MONEY, (403,)),
     Rule("quota", "", _MONEY, (402,)),
     Rule("overflow", r"request too large", _SHRINK),
@@ -60,9 +73,14 @@ RULES = (
     Rule("overflow", r"no user query found in messages", _OLLAMA),
     Rule("transient", r"rate_limit_exceeded|rate limit reached", _WAIT, (IN_BODY,)),
     Rule("filtered", r'content_filter"|content_policy|was flagged|exists risk', "A filter stopped it."),
+    Rule("filtered", r"blocked by content filtering", "A filter stopped it."),
     Rule("refused", r"api key not valid|invalid_api_key|api_key_invalid", _KEY),
     Rule("refused", "", _KEY, (401, 403)),
-    Rule("refused", r"model_not_found|deploymentnotfound", "Check the name given to --model."),
+    Rule("refused", r"model_not_found|deploymentnotfound", _NAME),
+    Rule("refused", r'"message": ?"model: ', _NAME, (404,), api="messages"),
+    # The Messages API demands the cap, so leaving it out is no remedy.
+    Rule("refused", r"\bmax_tokens\b", _CAP, (400,), api="messages"),
+    Rule("refused", r"cache_control", _NO_CACHE, (400, 422), api="messages"),
     Rule("refused", r"auto-tool-choice", "Start vLLM with --enable-auto-tool-choice and --tool-call-parser."),
     Rule("refused", r"requires --jinja", "Start llama-server with --jinja."),
     Rule("refused", r"does not support tools|support tool use", "Choose a model that can call tools."),
@@ -75,7 +93,9 @@ RULES = (
          "Giving earlier turns an empty reasoning_content.", _BAD, "fill:reasoning_content"),
     Rule("adjusted", r"missing.{0,20}thought_signature",
          "Marking earlier calls as unsigned.", _BAD, "fill:thought_signature"),
-    Rule("adjusted", r"signature|different conversation|encrypted content for|invalid_encrypted|\brs_\w",
+    Rule("adjusted", r"not support the effort parameter",
+         "Leaving out the reasoning effort from now on.", _BAD, "drop:output_config", "messages"),
+    Rule("adjusted", _STALE_REASONING,
          "Leaving out the signed reasoning of earlier turns.", _BAD, "unsign:{last_call}"),
     Rule("adjusted", r"(call|tool_use).id.{0,120}(length|pattern|too long)|\.id'?: string too long",
          "Sending shorter call ids.", _TEMPLATE, "ids:short"),
@@ -176,7 +196,7 @@ def _named_parameter(text: str, optional: Collection[str]) -> str | None:
             pattern = rf"\b{word}\b"
         else:
             # A short name is also a common word, so it counts only if it is quoted or called a parameter.
-            pattern = rf"""['"`]{word}['"`.]|: {word}"|\b{word} (parameter|is not)\b"""
+            pattern = rf"""['"`]{word}['"`.:]|: {word}"|\b{word} (parameter|is not)\b"""
         if found := re.search(pattern, text):
             in_param_field = re.search(rf'"param": ?"{word}[".]', text)
             mentions.append((not in_param_field, found.start(), name))

@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     import openai
 
 LISTING_S = 5
-_WINDOW_FIELDS = ("n_ctx", "max_model_len", "context_length", "context_window", "max_context_length")
+_WINDOW_FIELDS = (
+    "n_ctx",
+    "max_model_len",
+    "context_length",
+    "context_window",
+    "max_context_length",
+    "max_input_tokens",
+)
 # LM Studio and Ollama give the window that a model was loaded with only in their own APIs.
 # Each is known by the owner that it lists. The values are a path, the list's key and the window's key.
 _NATIVE = {

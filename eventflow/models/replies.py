@@ -39,6 +39,7 @@ def read(body: str, api: str, taken_ids: set[str]) -> ParsedReply:
         parsed.message = well_formed(parsed.message)
         _normalize(parsed, taken_ids)
         parsed.reason = well_formed(parsed.reason)
+        parsed.declined = well_formed(parsed.declined)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         parsed.reason = None
     parsed.usage = well_formed(parsed.usage) if isinstance(parsed.usage, dict) else {}

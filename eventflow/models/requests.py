@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection
 
 from eventflow.models import turns
-from eventflow.models.services import default_effort, service_of
+from eventflow.models.services import default_effort, default_parameters, service_of
 from eventflow.models.values import (
     OUTPUT_ITEMS,
     WITHHELD_CALLS,
@@ -56,7 +56,7 @@ def _cap_name(endpoint: Endpoint, wire: Wire, quirks: Collection[str]) -> str:
 
 def _parameters(endpoint: Endpoint, cap: str) -> Json:
     service = service_of(endpoint)
-    found: Json = {"model": endpoint.model, "stream": True, **service.parameters}
+    found: Json = {"model": endpoint.model, "stream": True, **default_parameters(endpoint)}
     if "reasoning" not in endpoint.options:
         found["reasoning_effort"] = default_effort(endpoint)
     if service.cache_key and endpoint.cache_key:

@@ -68,7 +68,8 @@ def request_options(wire: Wire, key: str) -> "openai.RequestOptions":
     import openai
 
     headers: dict[str, str | openai.Omit] = {"Authorization": openai.Omit(), **wire.headers(key)}
-    return {"headers": headers}
+    # A redirect to another host is stripped of Authorization, but would carry a key in any other header.
+    return {"headers": headers, "follow_redirects": isinstance(headers["Authorization"], str)}
 
 
 async def post(

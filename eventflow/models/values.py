@@ -27,7 +27,11 @@ class Endpoint(msgspec.Struct, frozen=True):
 
     @property
     def url(self) -> str:
-        return (self.base_url or "https://api.openai.com/v1").strip().rstrip("/")
+        if self.base_url:
+            return self.base_url.strip().rstrip("/")
+        if self.options.get("api") == "messages" or self.model.startswith("claude-"):
+            return "https://api.anthropic.com/v1"
+        return "https://api.openai.com/v1"
 
     def __repr__(self) -> str:
         return f"Endpoint({self.model!r})"  # The key stays out of tracebacks.
@@ -38,10 +42,11 @@ _FINISHES: dict[str, Finish] = {
     "max_tokens": "cut",
     "max_output_tokens": "cut",
     "model_length": "cut",
+    "model_context_window_exceeded": "cut",
     "content_filter": "filtered",
     "refusal": "filtered",
 }
-FAILED = ("error", "failed", "cancelled", "insufficient_system_resource")
+FAILED = ("error", "failed", "cancelled", "insufficient_system_resource", "schema_enforcement_failed")
 NO_REASON = "none"
 
 
@@ -52,6 +57,7 @@ class ParsedReply(msgspec.Struct):
     reason: str | None = None
     usage: Json = {}
     error: Any = None
+    declined: str | None = None  # Why the service refused the whole conversation, if it did.
     tier: str | None = None  # The service tier that served the call.
     begun: bool = False  # The body has the shape of a reply, so the service may well bill the call.
 
@@ -84,6 +90,9 @@ class TokenUsage(msgspec.Struct, frozen=True, kw_only=True):
     total_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    # The part of those writes that Anthropic prices by how long they are kept.
+    cache_write_5m_tokens: int = 0
+    cache_write_1h_tokens: int = 0
     cost: float | None = None  # In USD.
 
 
@@ -152,6 +161,23 @@ def text_in(content: Any) -> str:
     if isinstance(content, list):
         return "".join(text_in(part.get("text") or part.get("refusal")) for part in content)
     return content if isinstance(content, str) else ""
+
+
+def output_items(message: Json, own_types: Collection[str]) -> list[Json]:
+    """A message's output items, unless another wire format wrote them. Only this one has `own_types`."""
+    items: list[Json] = message.get(OUTPUT_ITEMS) or []
+    return items if any(item["type"] in own_types for item in items) else []
+
+
+def number_in(source: Any, *keys: str) -> float | None:
+    """The first plausible number under one of the keys."""
+    if not isinstance(source, dict):
+        return None
+    for key in keys:
+        value = source.get(key)
+        if isinstance(value, int | float) and 0 <= value < 1e12:
+            return value
+    return None
 
 
 def without(source: Json, keys: Collection[str]) -> Json:

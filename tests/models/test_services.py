@@ -82,8 +82,9 @@ def test_the_users_effort_wins_and_a_refused_one_is_dropped():
     assert "reasoning" not in parameters("gpt-5.2", AZURE, [quirk])
 
 
-def test_anthropic_comes_with_a_warning_about_caching():
-    assert "no prompt caching" in service_of(Endpoint("claude", "https://api.anthropic.com/v1/")).notice
+def test_only_anthropics_compatible_endpoint_comes_with_a_warning_about_caching():
+    notices = service_of(Endpoint("claude", "https://api.anthropic.com/v1/")).notices
+    assert notices.keys() == {"chat"} and "no prompt caching" in notices["chat"]
 
 
 @pytest.mark.parametrize(

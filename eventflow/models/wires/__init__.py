@@ -7,7 +7,7 @@ To add one, write a module with the members of `Wire`, and name it in `WIRES`. I
 from typing import Protocol
 
 from eventflow.models.values import Json, ParsedReply, Progress, TokenUsage
-from eventflow.models.wires import chat, responses
+from eventflow.models.wires import chat, messages, responses
 
 
 class Wire(Protocol):
@@ -34,4 +34,4 @@ class Wire(Protocol):
         """Read what `read_event` left in `parsed.usage`, which may be empty or malformed."""
 
 
-WIRES: dict[str, Wire] = {"chat": chat, "responses": responses}
+WIRES: dict[str, Wire] = {"chat": chat, "responses": responses, "messages": messages}

@@ -1,6 +1,15 @@
 """OpenAI's Responses API, used with no state kept by the service."""
 
-from eventflow.models.values import FAILED, OUTPUT_ITEMS, Json, ParsedReply, Progress, text_in, without
+from eventflow.models.values import (
+    FAILED,
+    OUTPUT_ITEMS,
+    Json,
+    ParsedReply,
+    Progress,
+    output_items,
+    text_in,
+    without,
+)
 from eventflow.models.wires import openai_family
 
 PATH = "/responses"
@@ -38,7 +47,7 @@ def _items(message: Json) -> list[Json]:
         {"type": "function_call", "call_id": call["id"], **call["function"]}
         for call in message.get("tool_calls", ())
     ]
-    output = message.get(OUTPUT_ITEMS)
+    output = output_items(message, ("message", "function_call"))
     if not output:
         text = text_in(message.get("content"))
         said = {"type": "message", "role": message["role"], "content": text}
