@@ -174,8 +174,8 @@ def _researchers_in_order(
         return [first, chosen] if first and options.baseline else [chosen]
     if first is None or needs_model(source):
         raise EventflowError(
-            f"{task.info.name} needs a language model. Set OPENAI_API_KEY, or --base-url for a local server, "
-            f"and type: eventflow run {shlex.quote(source)} --model NAME"
+            f"{task.info.name} needs a language model. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or --base-url "
+            f"for a local server, and type: eventflow run {shlex.quote(source)} --model NAME"
         )
     return [first]
 
@@ -228,7 +228,7 @@ def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *
 def with_absolute_paths(options: Options) -> Options:
     """Options that hold from any folder and in any shell, since a resume may be typed elsewhere."""
     base_url = options.base_url
-    if not base_url and names_a_model(options):
+    if not base_url and names_a_model(options) and options.model_options.get("api") != "messages":
         base_url = os.environ.get("OPENAI_BASE_URL")
     return replace(
         options,

@@ -2,9 +2,12 @@
 
 import os
 
+from msgspec.structs import replace
+
 from eventflow.compute.secrets import WITHHELD
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import NO_MODEL, Options, Team
+from eventflow.models import keys
 from eventflow.models.client import Endpoint, ModelClient
 from eventflow.models.prices import known_price
 
@@ -28,18 +31,7 @@ def model_clients(options: Options, team: Team, cache_key: str) -> dict[str, Mod
         raise EventflowError("The baseline researcher cannot play a role in a team. Name a model for it.")
     if WITHHELD in f"{options.model_options} {options.base_url}":
         raise EventflowError("The log keeps no secrets, so give --model-option and --base-url again.")
-    if "?" in (options.base_url or ""):
-        raise EventflowError("--base-url cannot have a query. Leave it out; a key goes in OPENAI_API_KEY.")
-    key = os.environ.get("OPENAI_API_KEY")
-    if not key and not options.base_url:
-        raise EventflowError(
-            f"--model {options.model} needs a service. Set OPENAI_API_KEY for OpenAI's, or give --base-url "
-            "(as in http://localhost:11434/v1) for any other."
-        )
-    endpoints = [
-        Endpoint(name, options.base_url, key, options.model_options, options.price, cache_key)
-        for name in sorted(names)
-    ]
+    endpoints = [_endpoint(name, options, cache_key) for name in sorted(names)]
     clients = {endpoint.model: ModelClient(endpoint) for endpoint in endpoints}
     for endpoint in endpoints:
         if options.max_cost is not None and not known_price(endpoint):
@@ -48,3 +40,17 @@ def model_clients(options: Options, team: Team, cache_key: str) -> dict[str, Mod
                 "Give --price IN,OUT in USD a million tokens, or use --max-total-tokens."
             )
     return clients
+
+
+def _endpoint(model: str, options: Options, cache_key: str) -> Endpoint:
+    endpoint = Endpoint(model, options.base_url, None, options.model_options, options.price, cache_key)
+    variable = keys.variable_for(endpoint)
+    if "?" in (options.base_url or ""):
+        raise EventflowError(f"--base-url cannot have a query. Leave it out; a key goes in {variable}.")
+    key = keys.find(endpoint, os.environ)
+    if not key and not options.base_url:
+        raise EventflowError(
+            f"--model {model} needs a service. Set {variable} for {endpoint.url}, or give --base-url "
+            "(as in http://localhost:11434/v1) for any other."
+        )
+    return replace(endpoint, api_key=key)
