@@ -10,7 +10,7 @@ from tests.harness import toy_task
 def _no_settings_of_the_user():
     """No test may reach the user's own model service, or take their options."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("OPENAI_", "EVENTFLOW_"))]:
+        for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "EVENTFLOW_"))]:
             patch.delenv(name)
         if choose_mode("auto") is None and not os.environ.get("CI"):
             patch.setenv("EVENTFLOW_SANDBOX", "none")  # Tests of the sandboxes themselves are then skipped.
