@@ -284,7 +284,13 @@ def test_whatever_is_accepted_as_a_reply_can_be_sent_back():
         {"type": "message", "content": [{"text": "Hi"}]},
         {"type": "function_call", "call_id": "c", "name": "bash", "arguments": "{}"},
     ]
+    blocks = [
+        {"type": "thinking", "thinking": "Hm", "signature": "A"},
+        {"type": "text", "text": "Hi"},
+        {"type": "tool_use", "id": "c", "name": "bash", "input": {}},
+    ]
     samples = [
+        ("messages", {"type": "message", "content": blocks, "stop_reason": "tool_use", "usage": {}}),
         ("chat", whole(content=[{"text": "Hi"}], refusal=None, tool_calls=[bash_call("a")])),
         ("chat", chunk("stop", content="Hi", tool_calls=[bash_call("a", index=0)])),
         ("responses", {"status": "completed", "output": output}),
@@ -293,8 +299,8 @@ def test_whatever_is_accepted_as_a_reply_can_be_sent_back():
         found = replies.read(json.dumps(damaged(sample, rng)), api, set())
         if found.reason and not found.error:
             accepted += 1
-            for wire in WIRES:
+            for wire in [*WIRES, {"api": "messages"}]:
                 assert requests.build(
                     Endpoint("tiny", "http://127.0.0.1/v1", options=wire), [found.message], [], ()
                 )
-    assert 1000 < accepted < 4000
+    assert 1000 < accepted < 5000
