@@ -60,14 +60,14 @@ def test_a_long_conversation_with_slow_commands_pays_in_full_only_for_what_is_ne
     assert prompt_cost(uncached) == pytest.approx(sum(sizes) * 5 / 1e6)
     assert prompt_cost(cached) < prompt_cost(uncached) / 4
 
+    brief = converse(30, cache_control={"type": "ephemeral"})
+    assert prompt_cost(brief) == pytest.approx((briefing * 5 + (sum(sizes) - briefing) * 6.25) / 1e6)
 
-@pytest.mark.parametrize(
-    ("options", "pause_s", "rate"), [({"cache_control": {"type": "ephemeral"}}, 1200, 6.25), ({}, 3700, 10)]
-)
-def test_a_cache_that_has_expired_is_written_again_at_its_price(options, pause_s, rate):
-    last = converse(3, pause_s=pause_s, **options)[-1]
+
+def test_after_an_hour_the_whole_prompt_is_written_again():
+    last = converse(3, pause_s=3700)[-1]
     assert last.spend.cached_tokens == 0
-    assert prompt_cost([last]) == pytest.approx(last.spend.input_tokens * rate / 1e6)
+    assert prompt_cost([last]) == pytest.approx(last.spend.input_tokens * 10 / 1e6)
 
 
 @pytest.mark.parametrize("notes", [[], [{"role": "user", "content": "Guidance."}]])

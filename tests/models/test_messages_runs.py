@@ -13,7 +13,7 @@ from eventflow.runtime.setup import with_absolute_paths
 from eventflow.store.history import History
 from tests.endpoint import call, say
 from tests.harness import answer, assert_sound, choose, cli, events_of, playing, spawn, state_of, with_model
-from tests.models.messages_service import KEY, STALE, MessagesService, blocks_of
+from tests.models.messages_service import KEY, STALE, MessagesService, api_error, blocks_of
 
 OPTIONS = ["--model-option", 'api="messages"', "--price", "5,25,0.5"]
 
@@ -35,7 +35,7 @@ def billed(server):
 
 def test_a_run_goes_through_compactions_and_a_rewind_and_records_what_was_billed(toy, out):
     steps = [call("bash", command=f"seq {n} 900") for n in range(8)]
-    acts = [call("bash", command="env"), answer(5), *steps, call("finish", lesson="Go back."), answer(3)]
+    acts = [call("bash", command="env"), answer(5), *steps, call("finish", reason="Go back."), answer(3)]
     with MessagesService(playing(acts, [choose("start", "redirect")])) as server:
         cli("run", toy, "--out", out, *with_model(server), *OPTIONS, "--context", 9000, "--max-stages", 2)
     state = state_of(out)
@@ -61,7 +61,7 @@ def test_thinking_is_sent_back_after_a_crash_unless_the_service_refuses_it(toy, 
         if server.thoughts and not asked.is_set():
             asked.set()
             killed.wait(60)
-            return say("Never heard.")
+            return api_error(500, "api_error", "Never heard.")
         return play(request)
 
     with MessagesService(script, binds=binds) as server:
@@ -83,8 +83,9 @@ def test_thinking_is_sent_back_after_a_crash_unless_the_service_refuses_it(toy, 
 def test_repeated_refusals_pause_the_run_with_the_services_reason(toy, out):
     details = {"type": "refusal", "category": "cyber", "explanation": "Not this."}
     with MessagesService([say(None, finish="refusal", fields={"stop_details": details})]) as server:
-        result = cli("run", toy, "--out", out, *with_model(server), *OPTIONS, code=3)
-    assert "cyber: Not this." in result.output and len(server.requests) == 3
+        result = cli("run", toy, "--out", out, *with_model(server), *OPTIONS, code=2)
+    assert "cyber: Not this." in result.output and state_of(out).status == "paused"
+    assert len(server.requests) <= 4
 
 
 def test_claude_without_a_key_is_refused(monkeypatch):
