@@ -98,8 +98,14 @@ def _group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 model_options = _group(
-    option("--model", metavar="NAME", help="A model at an OpenAI-compatible service.  [default: baseline]"),
-    option("--base-url", metavar="URL", help="The service.  [default: OPENAI_BASE_URL, or OpenAI]"),
+    option(
+        "--model",
+        metavar="NAME",
+        help="Claude, or a model at an OpenAI-compatible service.  [default: baseline]",
+    ),
+    option(
+        "--base-url", metavar="URL", help="The service.  [default: OPENAI_BASE_URL, or OpenAI or Anthropic]"
+    ),
     option(
         "--role-model",
         "role_models",

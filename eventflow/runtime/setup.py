@@ -174,8 +174,8 @@ def _researchers_in_order(
         return [first, chosen] if first and options.baseline else [chosen]
     if first is None or needs_model(source):
         raise EventflowError(
-            f"{task.info.name} needs a language model. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or --base-url "
-            f"for a local server, and type: eventflow run {shlex.quote(source)} --model NAME"
+            f"{task.info.name} needs a language model. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or "
+            f"--base-url for a local server, and type: eventflow run {shlex.quote(source)} --model NAME"
         )
     return [first]
 
