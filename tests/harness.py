@@ -11,9 +11,12 @@ from contextlib import closing
 from pathlib import Path
 
 import psutil
+import pytest
 from click.testing import CliRunner
 
 from eventflow.cli.main import main
+from eventflow.compute.sandbox import choose_mode
+from eventflow.core.errors import EventflowError
 from eventflow.store.history import History
 from tests.endpoint import call, calls, offered, say
 
@@ -125,6 +128,16 @@ def assert_sound(run):
     """The log verifies, and today's core derives every decision in it again."""
     cli("verify", run)
     cli("replay", run, "--check")
+
+
+def require_sandbox(mode):
+    """Skip a test on a machine that lacks this sandbox, but never in CI."""
+    try:
+        choose_mode(mode)
+    except EventflowError as problem:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(problem))
 
 
 def processes_with(marker):

@@ -39,7 +39,7 @@ def token_files(mounts: Sequence[str]) -> Iterator[str]:
     homes = [Path.home() / HF_HOME, Path.home() / ".huggingface"]
     if named := os.environ.get("HF_HOME"):
         homes.append(Path(os.path.expanduser(named)))
-    for mount in map(Path, mounts):
+    for mount in map(Path, filter(os.path.isdir, mounts)):
         for folder in (mount, mount / "huggingface", mount / HF_HOME):
             if folder.name == "huggingface" or os.path.isdir(folder / "hub"):
                 homes.append(folder)

@@ -17,11 +17,10 @@ from eventflow.core.state import RunState
 from eventflow.core.values import Origin
 from eventflow.repository.messages import STARTING_POINT, commit_message
 from eventflow.repository.scope import SOURCE_SUFFIXES, used_by
-from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.gitignore import gitignored
 from eventflow.store.history import History
-from eventflow.store.tree_edits import edited, files_of
+from eventflow.store.tree_edits import files_of
 from eventflow.store.trees import Entry
 from eventflow.tasks.listing import git
 
@@ -94,18 +93,11 @@ def _steps(blobs: BlobStore, state: RunState, last: Stage) -> list[tuple[Stage, 
     steps = []
     before = state.start.tree
     for stage in state.lineage(last.number):
-        assert stage.code and stage.outputs
-        # The researcher's own trial run may have left its outputs among the code.
-        outputs = [path for path in files_of(blobs, stage.outputs) if not path.endswith(SOURCE_SUFFIXES)]
-        code = edited(blobs, stage.code, {path: _file(blobs, state.start.tree, path) for path in outputs})
-        if changes := _changes(blobs, before, code):
+        assert stage.code is not None
+        if changes := _changes(blobs, before, stage.code):
             steps.append((stage, changes))
-        before = code
+        before = stage.code
     return steps
-
-
-def _file(blobs: BlobStore, tree: str, path: str) -> Entry | None:
-    return trees.lookup(blobs, tree, trees.spell(os.fsencode(path)))
 
 
 def _changes(blobs: BlobStore, old: str, new: str) -> Changes:

@@ -26,7 +26,7 @@ from eventflow.store.blobs import BlobStore
 from eventflow.store.snapshots import Snapshotter
 from eventflow.store.tree_edits import edited, files_of, store_paths
 from eventflow.tasks.package import with_seed
-from eventflow.tasks.scoring import Scored, Scorer, ScoreRequest, total_usage
+from eventflow.tasks.scoring import FloorRun, Scored, Scorer, ScoreRequest, total_usage
 from eventflow.ui.phrases import first_few
 
 _PATIENCE = 5  # In multiples of the floor's time.
@@ -57,8 +57,10 @@ class RepositoryScorer(Scorer):
         self._scope = task.scope
         self._copies: dict[Path, Snapshotter] = {}
 
-    def measured_code(self, blobs: BlobStore, start: str, tree: str) -> str:
-        return edited(blobs, start, self._scope.code_changes(blobs, start, tree))
+    def measured_code(self, blobs: BlobStore, start: str, tree: str, floor: FloorRun | None) -> str:
+        # The researcher's own trial runs leave their outputs among the code.
+        outputs = {path for path in _written_by(blobs, floor) if not path.endswith(SOURCE_SUFFIXES)}
+        return edited(blobs, start, self._scope.code_changes(blobs, start, tree, outputs))
 
     def left_out(self, blobs: BlobStore, code: str, tree: str) -> str:
         paths = [change.path for change in trees.diff(blobs, code, tree)]
@@ -78,7 +80,7 @@ class RepositoryScorer(Scorer):
         )
 
     async def score(self, request: ScoreRequest) -> Scored:
-        code = await in_thread(self.measured_code, request.blobs, request.start, request.tree)
+        code = await in_thread(self.measured_code, request.blobs, request.start, request.tree, request.floor)
         return await _Measurement(self, self._task, request, code).run()
 
     async def clean_copy(self, request: ScoreRequest, name: str, tree: str, sandbox: Sandbox) -> Path:
@@ -101,8 +103,7 @@ class _Measurement:
         self._blobs = request.blobs
         self._code = code
         self._transcript = _Transcript()
-        floor = request.floor
-        self._floor_wrote = set(files_of(self._blobs, floor.outputs)) if floor and floor.outputs else set()
+        self._floor_wrote = _written_by(self._blobs, request.floor)
         self._written: tuple[str, ...] = ()  # By the command.
         self._outputs: dict[str, int] = {}  # The size of each of those files, less caches.
 
@@ -284,6 +285,10 @@ class _Measurement:
             self._transcript.heard.append(f"It wrote {first_few(named)}.{dropped}")
         secrets = [os.fsencode(secret) for secret in known_secrets()]
         return store_paths(self._blobs, folder, kept, secrets=secrets)
+
+
+def _written_by(blobs: BlobStore, floor: FloorRun | None) -> set[str]:
+    return set(files_of(blobs, floor.outputs)) if floor and floor.outputs else set()
 
 
 def _sizes(folder: Path, paths: Sequence[str]) -> dict[str, int]:

@@ -46,14 +46,16 @@ class Scope:
             return not self.is_editable(path)
         return self._protect.match_file(path) and not path.startswith(_NEVER_CODE)
 
-    def code_changes(self, blobs: BlobStore, start: str, tree: str) -> dict[str, Entry | None]:
+    def code_changes(
+        self, blobs: BlobStore, start: str, tree: str, outputs: set[str]
+    ) -> dict[str, Entry | None]:
         """Each file that differs from the start and counts as code; None for one that is deleted."""
         is_ignored = gitignored(blobs, start)
         changes: dict[str, Entry | None] = {}
         new = {}
         for pair in pairs(blobs, start, tree):
             path = os.fsdecode(pair.path)
-            if not self.is_editable(path):
+            if path in outputs or not self.is_editable(path):
                 continue
             if pair.old:
                 changes[path] = pair.new

@@ -64,7 +64,10 @@ def open_repository(path: Path, options: Options) -> RepositoryTask:
     problems = _problems(folder, settings, files, private)
     settings = replace(settings, protect=(*settings.protect, *_also_protected(settings, files)))
     brief = _brief(folder, settings, defaults, problems)
-    python, whose = (options.python, "as --python says") if options.python else find_python(folder)
+    is_builtin = path.parent == BUILTIN_FOLDER
+    python, whose = (None, "eventflow's own") if is_builtin else find_python(folder)
+    if options.python:
+        python, whose = options.python, "as --python says"
     programs, mounts = toolchains(
         words_of(settings.command, settings.check, settings.score), python or sys.executable
     )
@@ -73,7 +76,7 @@ def open_repository(path: Path, options: Options) -> RepositoryTask:
     if environment and folder in environment.parents:
         links.append((str(environment.relative_to(folder)), str(environment)))
     data = (folder / "data").resolve() if "data" in files.shown else None
-    origin = None if path.parent == BUILTIN_FOLDER else origin_of(folder)
+    origin = None if is_builtin else origin_of(folder)
     watched = [(f"private/{number}/{one.name}", one) for number, one in enumerate(private, 1)]
     if data:
         watched.append(("data", data))

@@ -90,7 +90,7 @@ async def evaluate_submission(
         newer = await _newer_code(controller, worker, workspace)
     parent = state.stage(worker.stage)
     before, code = [
-        await in_thread(context.scorer.measured_code, blobs, state.start.tree, tree)
+        await in_thread(context.scorer.measured_code, blobs, state.start.tree, tree, floor_run(state))
         for tree in (parent.tree if parent else state.start.tree, request.tree)
     ]
     seeds = await in_thread(_seed_edits, blobs, state, worker, before, code)

@@ -85,7 +85,7 @@ def _first_tree(history: History, context: RunContext) -> str:
     if context.setup.inheritance:
         lay_over_start(context.setup.inheritance, staging, reserved=list(input_links(context.sandbox)))
         # What the earlier run changed in a file that is now protected is not taken over.
-        tree = context.scorer.measured_code(history.blobs, tree, snapshotter.capture(None).tree)
+        tree = context.scorer.measured_code(history.blobs, tree, snapshotter.capture(None).tree, None)
     remove(staging)
     if captured.left_out:
         context.notices.append(

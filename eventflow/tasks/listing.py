@@ -13,7 +13,7 @@ _SKIPPED_NAMES = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
 
 def is_run_or_environment(names: set[str]) -> bool:
     """Whether a folder with these entries is a run or a Python environment, and so no part of the task."""
-    is_run = "events.db" in names and bool(names & {"packs", "workers"})
+    is_run = "events.db" in names and bool(names & {"packs", "workers", "lock"})
     return is_run or bool(names & {"pyvenv.cfg", "conda-meta"})
 
 

@@ -59,7 +59,7 @@ class Scorer(Protocol):
 
     async def score(self, request: ScoreRequest) -> Scored: ...
 
-    def measured_code(self, blobs: BlobStore, start: str, tree: str) -> str:
+    def measured_code(self, blobs: BlobStore, start: str, tree: str, floor: FloorRun | None) -> str:
         """Of a workspace's tree, the part that is scored."""
         return tree
 

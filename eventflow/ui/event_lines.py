@@ -12,6 +12,13 @@ from eventflow.ui.escaping import printable
 from eventflow.ui.phrases import count, first_few, format_cost, hardware, origin, why_ended, why_paused
 
 
+def _started(e: ev.RunStarted) -> str:
+    researcher = e.setup.researchers[-1]
+    if researcher.sets_floor and not researcher.searches:
+        return f"started {e.setup.task.name}, to measure its floor"
+    return f"started {e.setup.task.name} with {e.setup.options.model}"
+
+
 def _replied(e: ev.ModelReplied) -> str:
     tokens = f"{e.spend.input_tokens:,} tokens in, {e.spend.output_tokens:,} out"
     said = e.text or count(len(e.calls), "tool call")
@@ -77,7 +84,7 @@ def _blended(e: ev.Blended) -> str:
 
 
 _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
-    ev.RunStarted: lambda e: f"started {e.setup.task.name} with {e.setup.options.model}",
+    ev.RunStarted: _started,
     ev.RunResumed: lambda e: f"resumed with {first_few(e.changed) or 'the same options'}",
     ev.RunForked: lambda e: f"forked from {e.parent}",
     ev.Heartbeat: lambda e: "time passed",

@@ -17,7 +17,7 @@ ENDINGS: dict[ev.StopReason, str] = {
     "stages": "--max-stages is reached",
     "score": "--stop-at-score is reached",
     "patience": "too many branches in a row found no new best (--patience)",
-    "exhausted": "the baseline has no more ideas",
+    "exhausted": "nothing more can be tried without a model",
     "stopped": "it was told to stop",
     "context": "the prompt does not fit the model",
 }

@@ -8,9 +8,9 @@ import pytest
 from eventflow.compute.interface import Launch, Sandbox
 from eventflow.compute.local import LocalWorkspace
 from eventflow.compute.sandbox import choose_mode
-from eventflow.core.errors import EventflowError
 from eventflow.store.blobs import BlobStore
 from eventflow.store.database import Database
+from tests.harness import require_sandbox
 
 
 class Bench:
@@ -74,10 +74,8 @@ def make_bench(tmp_path, monkeypatch):
     made = []
 
     def make(mode):
-        try:
-            made.append(Bench(tmp_path, choose_mode(mode)))
-        except EventflowError as error:
-            pytest.skip(str(error))
+        require_sandbox(mode)
+        made.append(Bench(tmp_path, choose_mode(mode)))
         return made[-1]
 
     yield make

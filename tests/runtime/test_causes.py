@@ -93,7 +93,7 @@ def test_a_floor_that_ran_out_of_memory_is_named_and_runs_again_with_more(tmp_pa
 
 def test_a_baseline_that_lacks_time_does_not_say_that_it_lacks_ideas(out):
     said = cli("run", "concrete", "--out", out, "--time", "12s")
-    assert "no more ideas" not in said.output and "--time DURATION" in said.stdout
+    assert "nothing more can be tried" not in said.output and "--time DURATION" in said.stdout
 
 
 def test_a_worker_does_not_wait_for_its_own_job(toy, out):

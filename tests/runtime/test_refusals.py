@@ -66,6 +66,7 @@ REFUSALS = {
         ("TOY_RUN --to start [changed task]", "has changed"),
         ("TABLE_RUN --to start [changed table]", "has changed"),
     ],
+    "commit": [("TOY_RUN --branch b", "--patch"), ("empty --branch b", "empty")],
     "reject": [
         ("TOY_RUN --at stage:9 -m wrong", "stage"),
         ("TOY_RUN --at start -m wrong", "Only a stage"),
