@@ -12,6 +12,7 @@ from bench.measuring import Figure, Researcher, Table, echo, in_turn, research, 
 from eventflow.store.history import History
 from tests.endpoint import Scripted, call
 from tests.harness import answer, column, query, toy_task
+from tests.repository.repos import MEASURE, attempt, repository
 
 WINDOW = 50  # Steps around each point that is compared.
 
@@ -84,6 +85,27 @@ def _stages(table, base, task):
     table.add("the first request", Figure([size / 1000], "KB"), at_most=8)
 
 
+def repository_submits(base, files=5_000, attempts=12):
+    """From each `submit` to its verdict, less the command's own time. Every other attempt is rejected."""
+    sources = {f"lib/part{n // 50}/module{n}.py": f"VALUE = {n}\n" * 200 for n in range(files)}
+    repo = repository(base / "repo", sources)
+    run = base / "repository"
+
+    def act(step):
+        text = f"LR = {step + 1 if step % 2 else 1 / step}\nprint('val_loss:', 1 / LR)\n"
+        return attempt(call("write_file", path="train.py", content=text))
+
+    research(repo, run, Researcher(act), *MEASURE, "--max-calls", attempts)
+    return column(
+        run,
+        "SELECT (g.payload ->> 'clock_ms' - e.payload ->> '$.usage.elapsed_ms' - ("
+        "SELECT payload ->> 'clock_ms' FROM events WHERE seq < g.seq AND type = 'tool_called'"
+        " ORDER BY seq DESC LIMIT 1)) / 1000.0"
+        " FROM events g JOIN events e ON e.seq = g.payload ->> 'evaluation_seq'"
+        " WHERE g.type = 'gate_decided' AND g.payload ->> 'parent'",
+    )
+
+
 def team_seconds(task, run, workers, steps, command):
     """From the first request of a run to the answer to its last step."""
     research(
@@ -105,6 +127,10 @@ def measure(base, options):
     table, task = Table(), toy_task(base / "toy")
     _steps(table, base, task, max(round(100 * options.scale), 3) * WINDOW, 240 * options.patience)
     _stages(table, base, task)
+    waits = Figure(repository_submits(base))
+    table.add(
+        "from `submit` to the verdict in a repository of 5,000 files, beyond the command", waits, at_most=0.3
+    )
     command = [sys.executable, "-m", "eventflow", "--help"]
     (times,) = in_turn([lambda: subprocess.run(command, capture_output=True, check=True)], 9, 10)
     table.add("`--help`", Figure(times), at_most=0.15)

@@ -19,7 +19,7 @@ from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.estimates import t_quantile
 from eventflow.core.leases import measuring_share
-from eventflow.core.noise import is_noisy
+from eventflow.core.noise import is_noisy, std_dev
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
 from eventflow.core.units import clip
@@ -116,7 +116,7 @@ def reproduce(
 def _tolerance(state: RunState, evidence: Evidence) -> float:
     """How far two measurements of one tree lie apart 95 times in 100, where the run has measured that."""
     if is_noisy(state):
-        return t_quantile(state.noise.degrees) * math.sqrt(2) * state.noise.std_dev
+        return t_quantile(state.noise.degrees) * math.sqrt(2) * std_dev(state, evidence.score)
     return evidence.std_error or 0.0
 
 

@@ -165,13 +165,14 @@ def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim
     if len(pairs) >= _PAIRS_FOR_THEIR_OWN_ERROR:
         margin = t_quantile(len(pairs) - 1) * standard_error(gains)
     else:
-        error = state.noise.std_dev * math.sqrt(2 / len(pairs))
+        both = math.hypot(noise.std_dev(state, best.score), noise.std_dev(state, floor.score))
+        error = both / math.sqrt(len(pairs))
         if len(pairs) > 1:
             error = max(error, standard_error(gains))
         margin = t_quantile(state.noise.degrees) * error
     if ignores_the_seed(state):
         # Its one score may be the luckiest of as many draws from the floor's spread as there were tries.
-        spread = max(standard_error(theirs) * math.sqrt(len(theirs)), state.noise.std_dev)
+        spread = max(standard_error(theirs) * math.sqrt(len(theirs)), noise.std_dev(state))
         margin = math.hypot(margin, t_quantile(_MANY, _ALPHA / state.tries) * spread)
     if paired := _paired_rows(best, floor, on_holdout):
         margin = math.hypot(margin, _row_margin(state, *paired, on_holdout))

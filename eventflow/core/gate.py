@@ -150,10 +150,11 @@ def _by_measurements(
             name="better", passed=passed, detail=_in_terms_of_noise(state, worker, lead, against)
         )
         gain_error = lead.error
+    scores = races.counted_scores(state, submission)
     return replace(
         _verdict(state, worker, [*trace, check]),
-        score=mean(submission.scores),
-        std_error=state.noise.std_dev / sqrt(len(submission.scores)),
+        score=mean(scores),
+        std_error=noise.std_dev(state, mean(scores)) / sqrt(len(scores)),
         gain_error=gain_error,
         best=is_best,
     )
@@ -162,10 +163,10 @@ def _by_measurements(
 def _in_terms_of_noise(state: RunState, worker: Worker, lead: races.Lead, rival: Stage) -> str:
     if lead.no_effect:
         return f"the change has no effect: on the same seed, it scores just what stage {rival.number} does"
-    count = len(races.submission_of(worker).scores)
+    count = len(races.counted_scores(state, races.submission_of(worker)))
     figures = (
         f"a gain of {format_estimate(lead.gain, lead.error)} on {count} seed{'' if count == 1 else 's'}, "
-        f"where the noise of one is {format_error(state.noise.std_dev)}"
+        f"where the noise of one is {format_error(noise.std_dev(state, rival.score))}"
     )
     if races.wins(state, lead):
         return f"ahead of stage {rival.number}: {figures}"

@@ -29,18 +29,9 @@ class Noise(msgspec.Struct, kw_only=True):
     """The spread of one tree's score from seed to seed, pooled over all trees that were measured again."""
 
     learned: bool = False
-    squares: float = 0.0
+    squares: float = 0.0  # For timings, as shares of each tree's mean.
     degrees: int = 0
-
-    @property
-    def std_dev(self) -> float:
-        return math.sqrt(self.squares / self.degrees) if self.degrees else 0.0
-
-    def add(self, earlier: list[float], score: float) -> None:
-        """Count one more score of a tree that has had the `earlier` ones."""
-        if earlier:
-            self.squares += max(sum_of_squares([*earlier, score]) - sum_of_squares(earlier), 0.0)
-            self.degrees += 1
+    first_mean: float = 0.0  # Of the scores that it was learned from.
 
 
 class Duel(msgspec.Struct, kw_only=True):
@@ -81,12 +72,34 @@ def repeats(state: RunState) -> int:
     return (state.options.repeats or state.task.repeats) if state.task.rebuild else 1
 
 
+def std_dev(state: RunState, score: float | None = None) -> float:
+    """Of one measurement near `score`, or else near the best. A faster program's time varies less."""
+    noise = state.noise
+    spread = math.sqrt(noise.squares / noise.degrees) if noise.degrees else 0.0
+    if state.task.basis != "timed":
+        return spread
+    return spread * (score or (state.best.score if state.best else noise.first_mean))
+
+
+def count_score(state: RunState, earlier: list[float], score: float) -> None:
+    """Learn from one more score of a tree that has had the `earlier` ones."""
+    if not earlier:
+        return
+    noise = state.noise
+    scores = [*earlier, score]
+    unit = mean(scores) if state.task.basis == "timed" else 1.0
+    noise.squares += max(sum_of_squares(scores) - sum_of_squares(earlier), 0.0) / (unit * unit)
+    noise.degrees += 1
+    if not noise.learned:
+        noise.first_mean = mean(scores)
+
+
 def is_noisy(state: RunState) -> bool:
-    return repeats(state) > 1 and state.noise.std_dev > 0
+    return repeats(state) > 1 and state.noise.squares > 0
 
 
 def is_deterministic(state: RunState) -> bool:
-    return repeats(state) > 1 and state.noise.learned and state.noise.std_dev == 0
+    return repeats(state) > 1 and state.noise.learned and state.noise.squares == 0
 
 
 def new_seed(state: RunState) -> int:
@@ -101,7 +114,7 @@ def level(state: RunState, stage: Stage) -> float:
 
 def add_sample(state: RunState, stage: int, sample: Sample) -> None:
     if sample.score is not None:
-        state.noise.add(scores_of(state.samples[stage]), sample.score)
+        count_score(state, scores_of(state.samples[stage]), sample.score)
         state.samples[stage].append(sample)
 
 

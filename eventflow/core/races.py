@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from eventflow.core.state import RunState, Worker
 
 _NOISE_SAMPLES = 3
+_DRIFT = 3  # The most that a machine's load is taken to stretch a timing by.
 
 
 class Submission(msgspec.Struct, kw_only=True):
@@ -57,6 +58,12 @@ def submission_of(worker: Worker) -> Submission:
     return worker.submission
 
 
+def counted_scores(state: RunState, submission: Submission) -> list[float]:
+    """Those behind a submission's figure. Of timings, only the ones that were taken beside the rival's."""
+    raced = scores_of(submission.race.own) if state.task.basis == "timed" else []
+    return raced or submission.scores
+
+
 def first_seed(state: RunState, worker: Worker) -> int:
     """A seed that the rival has had, so that a change with no effect shows as such at no further cost."""
     if noise.repeats(state) == 1:
@@ -70,20 +77,23 @@ def first_seed(state: RunState, worker: Worker) -> int:
 
 def lead_over(state: RunState, submission: Submission, stage: Stage) -> Lead:
     direction = state.task.direction
+    spread = noise.std_dev(state, stage.score)
     pairs = submission.race.pairs() if stage.number == submission.rival else []
     if not pairs:
         counts = (len(submission.scores), len(state.samples[stage.number]))
         return Lead(
             gain=gain(direction, mean(submission.scores), noise.level(state, stage)),
-            error=state.noise.std_dev * math.sqrt(sum(1 / count for count in counts)),
+            error=spread * math.sqrt(sum(1 / count for count in counts)),
             no_effect=noise.scored_alike(state, stage, submission.alone[0]),
         )
     # Within a race the rival's older scores are left out, since a machine's speed drifts.
     scores = [(one.score or 0.0, other.score or 0.0) for one, other in pairs]
-    leads = [submission.opening_lead, *(gain(direction, one, other) for one, other in scores)]
+    leads = [gain(direction, one, other) for one, other in scores]
+    if state.task.basis != "timed":
+        leads.insert(0, submission.opening_lead)
     return Lead(
         gain=mean(leads),
-        error=state.noise.std_dev * math.sqrt(2 / len(leads)),
+        error=spread * math.sqrt(2 / len(leads)),
         no_effect=all(same(one, other) for one, other in scores),
     )
 
@@ -110,7 +120,7 @@ def next_step(state: RunState, worker: Worker) -> ev.Event | None:
             return _request(state, worker, "noise", None, own=True)
         if len(submission.alone) > 1:
             return ev.NoiseLearned(
-                worker=worker.name, std_dev=state.noise.std_dev, measurements=len(submission.alone)
+                worker=worker.name, std_dev=noise.std_dev(state), measurements=len(submission.alone)
             )
         return None
     rival = _rival(state, worker) if noise.is_noisy(state) else None
@@ -136,6 +146,9 @@ def _rival(state: RunState, worker: Worker) -> Stage | None:
 
 def _unsure(state: RunState, submission: Submission, rival: Stage) -> bool:
     lead = lead_over(state, submission, rival)
+    if state.task.basis == "timed" and not submission.race.own:
+        # The rival was timed earlier, perhaps on a busier or a quieter machine.
+        return 1 / _DRIFT < mean(submission.scores) / noise.level(state, rival) < _DRIFT
     if lead.no_effect or lead.gain <= state.policy.least_gain:
         return False
     if len(submission.scores) >= noise.repeats(state):
@@ -206,5 +219,5 @@ def end_measurement(state: RunState, worker: Worker, event: ev.Measured) -> None
         return
     # The first score is what got it into the race, so it would overstate the noise.
     samples = submission.race.own if event.purpose == "race" else submission.alone
-    state.noise.add(scores_of(samples), event.score)
+    noise.count_score(state, scores_of(samples), event.score)
     samples.append(sample)

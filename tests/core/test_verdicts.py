@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from eventflow.core import events as ev
+from eventflow.core import noise
 from eventflow.core.actions import Submit
 from eventflow.core.cautions import current_cautions
 from eventflow.core.claims import current_claim
@@ -77,6 +78,27 @@ def test_a_deterministic_task_pays_for_three_more_measurements():
     outcome = NoisyRun(0, 1, noise=0).run()
     assert outcome.measurements - outcome.candidates == 3
     assert outcome.state.claim.exact and outcome.state.claim.gain == outcome.true_gain
+
+
+def test_the_noise_of_a_timing_shrinks_with_the_time():
+    state = Given(task={"basis": "timed", "rebuild": "make", "repeats": 5}).state
+    noise.count_score(state, [9.0], 11.0)
+    assert noise.std_dev(state) == pytest.approx(2**0.5)
+    assert noise.std_dev(state, 1.0) == pytest.approx(2**0.5 / 10)
+
+
+def test_a_timing_is_judged_beside_its_rivals_and_not_against_an_older_one():
+    """The machine is twice as slow after the floor, and the change saves a fifth of the time."""
+    run = Given(task={"basis": "timed", "rebuild": "make", "repeats": 5})
+    run.score(1.0)
+    for score in (1.01, 0.99, None, 2.0, 1.6):
+        if score is None:
+            decisions = run.score(1.6)
+            continue
+        asked = run.state.workers["w0"].request
+        facts = {"purpose": asked.purpose, "stage": asked.stage, "seed": asked.seed}
+        decisions = run.then(ev.Measured(worker="w0", score=score, **facts))
+    assert first(decisions, ev.GateDecided).accepted and run.state.best.score == 1.6
 
 
 class Scores(Given):

@@ -215,7 +215,7 @@ class Prompter:
             steering=state.steering,
             squeezed=squeezed,
             count=count,
-            noisy=noise.is_noisy(state),
+            noise=noise.is_noisy(state) and noise.std_dev(state),
             deterministic=noise.is_deterministic(state),
             data=[name for name in state.setup.fingerprints if name.startswith("data/")],
             left=budget_left(state),

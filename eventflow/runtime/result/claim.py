@@ -1,7 +1,7 @@
 """The claim in words. `claim_sentence` leads every view of a run."""
 
 from eventflow.core.claims import current_claim
-from eventflow.core.noise import is_deterministic, is_noisy
+from eventflow.core.noise import is_deterministic, is_noisy, std_dev
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.core.units import format_error, format_estimate, format_within
@@ -66,6 +66,6 @@ def noise_sentence(state: RunState) -> str | None:
     if is_deterministic(state):
         return f"The score did not depend on the seed, so each candidate was measured once. {PASS_THE_SEED}"
     if is_noisy(state):
-        noise = format_error(state.noise.std_dev)
+        noise = format_error(std_dev(state))
         return f"From seed to seed, one measurement has a standard deviation of {noise}."
     return None
