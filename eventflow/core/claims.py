@@ -100,9 +100,8 @@ def end_measurement(state: RunState, event: ev.Measured) -> None:
     assert known is not None and event.stage in (known.best, known.floor)
     final_answer.end_step(state)
     state.resources.add_usage(event.usage)
-    sample = noise.sample_of(event)
-    noise.add_sample(state, event.stage, sample)
-    (known.duel.own if event.stage == known.best else known.duel.theirs).append(sample)
+    side = known.duel.own if event.stage == known.best else known.duel.theirs
+    noise.add_sample(state, event.stage, side, noise.sample_of(event))
 
 
 def on_claim_made(state: RunState, event: ev.ClaimMade) -> None:

@@ -112,10 +112,13 @@ def level(state: RunState, stage: Stage) -> float:
     return mean(scores_of(state.samples[stage.number]))
 
 
-def add_sample(state: RunState, stage: int, sample: Sample) -> None:
+def add_sample(state: RunState, stage: int, side: list[Sample], sample: Sample) -> None:
+    """`side` is the stage's side of a duel. Older timings differ by drift, which pairs cancel out."""
     if sample.score is not None:
-        count_score(state, scores_of(state.samples[stage]), sample.score)
+        earlier = side if state.task.basis == "timed" else state.samples[stage]
+        count_score(state, scores_of(earlier), sample.score)
         state.samples[stage].append(sample)
+    side.append(sample)
 
 
 def scored_alike(state: RunState, stage: Stage, sample: Sample) -> bool:

@@ -210,8 +210,7 @@ def end_measurement(state: RunState, worker: Worker, event: ev.Measured) -> None
     sample = noise.sample_of(event)
     charge_usage(state, worker, event.usage)
     if event.stage:
-        submission.race.theirs.append(sample)
-        noise.add_sample(state, event.stage, sample)
+        noise.add_sample(state, event.stage, submission.race.theirs, sample)
         submission.cut_short = event.score is None
         return
     if event.score is None:

@@ -90,14 +90,19 @@ def test_the_noise_of_a_timing_shrinks_with_the_time():
 def test_a_timing_is_judged_beside_its_rivals_and_not_against_an_older_one():
     """The machine is twice as slow after the floor, and the change saves a fifth of the time."""
     run = Given(task={"basis": "timed", "rebuild": "make", "repeats": 5})
-    run.score(1.0)
-    for score in (1.01, 0.99, None, 2.0, 1.6):
-        if score is None:
-            decisions = run.score(1.6)
-            continue
+
+    def measured(score):
         asked = run.state.workers["w0"].request
-        facts = {"purpose": asked.purpose, "stage": asked.stage, "seed": asked.seed}
-        decisions = run.then(ev.Measured(worker="w0", score=score, **facts))
+        return run.then(
+            ev.Measured(worker="w0", score=score, purpose=asked.purpose, stage=asked.stage, seed=0)
+        )
+
+    run.score(1.0)
+    measured(1.01)
+    measured(0.99)
+    assert first(run.score(1.6), ev.MeasurementRequested).stage == 1
+    measured(2.0)
+    decisions = measured(1.6)
     assert first(decisions, ev.GateDecided).accepted and run.state.best.score == 1.6
 
 
