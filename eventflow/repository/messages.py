@@ -1,6 +1,7 @@
 """The messages of the commits that a run's stages become."""
 
 import math
+import re
 import textwrap
 
 from eventflow.core import events as ev
@@ -25,9 +26,7 @@ def commit_message(history: History, state: RunState, stage: Stage) -> str:
     evaluated = history.event(stage.evaluation_seq)
     assert isinstance(evaluated, ev.Evaluated)
     summary = printable(headline(evaluated.summary, 2000)) or f"Stage {stage.number}"
-    subject = (
-        headline(summary.partition(". ")[0], _WIDTH).removesuffix(".") if len(summary) > _WIDTH else summary
-    )
+    subject = _subject(summary)
     paragraphs = [summary] if subject != summary else []
     paragraphs.append(_scores(state, stage))
     cautions = [one for one in state.cautions if one.stage == stage.number]
@@ -38,6 +37,14 @@ def commit_message(history: History, state: RunState, stage: Stage) -> str:
     body = [textwrap.fill(one, _WIDTH, break_long_words=False, break_on_hyphens=False) for one in paragraphs]
     trailer = f"Eventflow-Stage: {stage.number} of {printable(headline(history.path.resolve().name))}"
     return "\n\n".join([subject, *body, trailer]) + "\n"
+
+
+def _subject(summary: str) -> str:
+    """A long summary is cut where a clause ends, if one does."""
+    if len(summary) <= _WIDTH:
+        return summary
+    clauses = re.match(rf"(.{{20,{_WIDTH}}})[.;:,] ", summary)
+    return clauses[1] if clauses else headline(summary, _WIDTH)
 
 
 def _scores(state: RunState, stage: Stage) -> str:
