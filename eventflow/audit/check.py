@@ -43,7 +43,7 @@ class Difference:
 
 
 @dataclass
-class CheckResult:
+class ReplayCheck:
     events: int = 0
     decisions: int = 0  # Derived again, and found equal.
     difference: Difference | None = None
@@ -57,9 +57,9 @@ class CheckResult:
         return self.difference is None
 
 
-def check(history: History, team: str | None = None) -> CheckResult:
+def check(history: History, team: str | None = None) -> ReplayCheck:
     """Stops at the first decision that differs. `team` replaces the recorded one."""
-    result = CheckResult()
+    result = ReplayCheck()
     swapped = load_team(team) if team else None
     state: RunState | None = None
     prompter: Prompter | None = None
@@ -102,7 +102,7 @@ def _derive(state: RunState) -> ev.Event | dict[str, str] | None:
         return {"type": "error", "error": repr(error)}
 
 
-def _prompter(history: History, setup: ev.Setup, team: str | None, result: CheckResult) -> Prompter | None:
+def _prompter(history: History, setup: ev.Setup, team: str | None, result: ReplayCheck) -> Prompter | None:
     """A team's files are read only if the user names them, never because a log does."""
     name = team
     if not name and setup.options.team in BUILTIN_TEAMS:
@@ -114,7 +114,7 @@ def _prompter(history: History, setup: ev.Setup, team: str | None, result: Check
 
 
 def _compare_prompt(
-    history: History, prompter: Prompter, state: RunState, event: ev.Event, result: CheckResult
+    history: History, prompter: Prompter, state: RunState, event: ev.Event, result: ReplayCheck
 ) -> None:
     # A prompt that was too large to send is built too, as later prompts keep its opening messages.
     unsent = isinstance(event, ev.ModelFailed) and event.unsent_chars

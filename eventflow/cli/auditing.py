@@ -15,7 +15,7 @@ from eventflow.core.units import format_error, format_score, format_size, parse_
 from eventflow.ui.escaping import printable
 
 if TYPE_CHECKING:
-    from eventflow.audit.check import CheckResult
+    from eventflow.audit.check import ReplayCheck
     from eventflow.audit.replay import Moment
     from eventflow.audit.sql import Rows
     from eventflow.audit.verify import Verification
@@ -128,7 +128,7 @@ def _check(history: "History", team: str | None, *, strict: bool, as_json: bool)
     return ok
 
 
-def _check_text(result: "CheckResult") -> str:
+def _check_text(result: "ReplayCheck") -> str:
     if result.difference:
         lines = [str(result.difference)]
     else:

@@ -65,7 +65,7 @@ class Submit(Tool, frozen=True, kw_only=True, tag="submit"):
 
 
 class Recall(Tool, frozen=True, kw_only=True, tag="recall"):
-    """Search the run's whole history by keywords, folded steps and other branches included."""
+    """Search the run's whole history by keywords, summarized steps and other branches included."""
 
     query: str
 

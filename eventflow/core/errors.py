@@ -1,4 +1,4 @@
-"""The problems that a user can mend. Anything else that is raised is a bug."""
+"""The problems that a user can fix. Anything else that is raised is a bug."""
 
 
 class EventflowError(Exception):

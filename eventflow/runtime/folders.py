@@ -14,7 +14,7 @@ from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 
 # What a start that failed or was killed leaves in its folder.
-_LEFTOVERS = re.compile(r"lock|reserve|\.gitignore|task|cache|packs|requests|\.?events\.db.*")
+_LEFTOVERS = re.compile(r"lock|reserve|\.gitignore|conftest\.py|task|cache|packs|requests|\.?events\.db.*")
 
 
 def _make_run_folder(source: str) -> Path:
@@ -83,6 +83,13 @@ def claim_folder(folder: RunFolder) -> None:
                 )
     if names and not ("lock" in names and all(map(_LEFTOVERS.fullmatch, names))):
         raise EventflowError(occupied)
+
+
+def hide_from_tools(folder: RunFolder) -> None:
+    """A run inside the user's repository holds copies of its code, which git and pytest must pass over."""
+    with disk_errors(folder.path):
+        (folder.path / ".gitignore").write_text("*\n", encoding="utf-8")
+        (folder.path / "conftest.py").write_text('collect_ignore_glob = ["*"]\n', encoding="utf-8")
 
 
 def clear_folder(folder: RunFolder, *, with_lock: bool = False) -> None:

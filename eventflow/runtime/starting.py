@@ -18,7 +18,7 @@ from eventflow.core.state import RunState
 from eventflow.runtime.control import steering_event
 from eventflow.runtime.controller import Controller, Listener
 from eventflow.runtime.driving import Notify, drive
-from eventflow.runtime.folders import claim_folder, clear_folder, no_empty_folders
+from eventflow.runtime.folders import claim_folder, clear_folder, hide_from_tools, no_empty_folders
 from eventflow.runtime.inheritance import inheritance_from, lay_over_start
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import RunContext, prepare, with_absolute_paths
@@ -58,8 +58,8 @@ def start(
             history = stack.enter_context(History(Database.create(folder.database), folder))
             context = prepare(plugins, source, options, folder, inheritance=inheritance)
             folder.reserve()
-            if context.task.info.origin:  # The run's folder may lie in the repository.
-                (folder.path / ".gitignore").write_text("*\n")
+            if context.task.info.origin or context.task.start in folder.path.resolve().parents:
+                hide_from_tools(folder)
             tree = _first_tree(history, context)
         except BaseException:
             stack.close()

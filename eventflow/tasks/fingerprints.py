@@ -31,14 +31,14 @@ _DEPTHS = {_OTHER: (1,), _PROGRAM: (_EACH_FILE,)}
 _DEFAULT_DEPTHS = (_EACH_FILE, 2, 1)
 
 
-class StatCache(msgspec.Struct):
+class HashCache(msgspec.Struct):
     """File hashes by path and stat. Losing it costs only time."""
 
     hashes: dict[bytes, tuple[str, str]] = {}
     written: dict[str, bool] = {}
 
     @classmethod
-    def load(cls, path: Path) -> "StatCache":
+    def load(cls, path: Path) -> "HashCache":
         try:
             return msgspec.msgpack.decode(path.read_bytes(), type=cls)
         except (OSError, msgspec.DecodeError):
@@ -73,16 +73,16 @@ class Fingerprinter:
         self._task = task
         self._path = cache
         self._unsaved = False
-        self._cache: StatCache | None = None
+        self._cache: HashCache | None = None
         self._lock = threading.Lock()
 
     def take(self, *, save: bool = True) -> dict[str, str]:
         """Without `save` nothing is written, and the hashes wait for the next call to store them."""
         with self._lock:
             if self._cache is None:
-                self._cache = StatCache.load(self._path)
+                self._cache = HashCache.load(self._path)
             cache = self._cache
-            before = StatCache(dict(cache.hashes), dict(cache.written))
+            before = HashCache(dict(cache.hashes), dict(cache.written))
             cache.written |= self._task.written
             found: dict[str, str] = {}
             for label, files in self._groups(cache.written).items():

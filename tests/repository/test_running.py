@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import venv
 
 import pytest
@@ -80,6 +82,13 @@ def test_a_run_becomes_a_branch_with_neither_rejected_changes_nor_scratch(repo, 
     assert (repo / "train.py").read_text() == TRAIN.replace("LR = 1", "from rate import LR")
     assert json.loads(cli("reproduce", "--json").stdout)["verdict"] == "identical"
     assert_sound(run)
+
+
+def test_the_users_own_tests_pass_over_a_run_in_the_repository(repo):
+    write(repo, {"test_model.py": "def test_model(): pass\n"})
+    floor(repo, repo / "runs/one", *MEASURE)
+    collect = [sys.executable, "-m", "pytest", "-q", "-p", "no:eventflow"]
+    assert "1 passed" in subprocess.run(collect, cwd=repo, capture_output=True, text=True).stdout
 
 
 def test_no_training_runs_without_need(repo, out):
