@@ -37,7 +37,7 @@ views = flask.Blueprint("views", __name__)
 
 
 def _page(name: str, **values: Any) -> str:
-    return pages.render(name, g.index, g.state, g.now, **values)
+    return pages.render(name, g.index, g.state, g.now, root=request.script_root, **values)
 
 
 @views.before_request
@@ -123,6 +123,18 @@ def files(tree: str) -> Response | str:
 def create_app(index: HistoryIndex, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=pages.STATIC)
     app.register_blueprint(views)
+    guard(app, token)
+
+    @app.before_request
+    def provide() -> None:
+        g.index = index
+        g.history = index.history
+
+    return app
+
+
+def guard(app: flask.Flask, token: str) -> None:
+    """Admit only the user who has the token, and let no page load anything from elsewhere."""
 
     @app.before_request
     def admit() -> Response | None:
@@ -135,11 +147,10 @@ def create_app(index: HistoryIndex, token: str) -> flask.Flask:
         if not secrets.compare_digest((given or request.cookies.get(cookie, "")).encode(), token.encode()):
             abort(403, "Open the whole address that `eventflow ui` printed, with its token.")
         if given:
-            response = flask.redirect(f"{request.path}?{urlencode(asked)}" if asked else request.path)
+            path = request.script_root + request.path
+            response = flask.redirect(f"{path}?{urlencode(asked)}" if asked else path)
             response.set_cookie(cookie, token, httponly=True, samesite="Lax")
             return response
-        g.index = index
-        g.history = index.history
         return None
 
     @app.errorhandler(HTTPException)
@@ -154,27 +165,29 @@ def create_app(index: HistoryIndex, token: str) -> flask.Flask:
         response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
         return response
 
-    return app
-
 
 def serve(history: History, port: int, announce: Callable[[str], None]) -> None:
-    """Until the process is interrupted. Port 0 is any free one."""
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise EventflowError(
-            f"Cannot listen on port {port}: {error.strerror}. Give another --port."
-        ) from None
     index = HistoryIndex(history)
-    token = secrets.token_urlsafe(24)
     state, _ = index.present()
 
     def prepare_slider() -> None:
         with suppress(Exception):  # A page that needs these events says what is wrong with them.
             index.state_at(state.seq)
 
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server = create_server(create_app(index, token), sockets=[listener])
     threading.Thread(target=prepare_slider, daemon=True).start()
+    listen(lambda token: create_app(index, token), port, announce)
+
+
+def listen(app_for: Callable[[str], flask.Flask], port: int, announce: Callable[[str], None]) -> None:
+    """Serve the app made for a new token, until the process is interrupted. Port 0 is any free one."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise EventflowError(
+            f"Cannot listen on port {port}: {error.strerror}. Give another --port."
+        ) from None
+    token = secrets.token_urlsafe(24)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    server = create_server(app_for(token), sockets=[listener])
     announce(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
     server.run()

@@ -35,8 +35,8 @@ async function travel() {
   const slider = byId("slider");
   for (let seq; seq !== slider.value; ) {
     seq = slider.value;
-    await refresh(`/event/${seq}${location.search}`, "moment");
-    history.replaceState(null, "", `/event/${seq}${location.search}`);
+    await refresh(`${seq}${location.search}`, "moment");
+    history.replaceState(null, "", `${seq}${location.search}`);
     slider.max = byId("moment").dataset.last;
   }
   travelling = false;
