@@ -40,6 +40,9 @@ class Stage(SQLModel):
     network: bool
     withdrawn: bool
     std_error: float | None
+    cost: float | None
+    seconds: float
+    gain: float | None
 
 
 class _Submission(SQLModel):
