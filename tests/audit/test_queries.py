@@ -60,10 +60,10 @@ def test_questions_about_results_costs_and_people(tmp_path, out, direction, sign
         (3, "answer.txt", "modified"),
     ]
     assert ask(log, "rejected", 3) == [("c", sign * 6, f"{sign * 6} does not beat {sign * 4.9} from stage 2")]
-    assert ask(log, "each stage cost") == [
-        (1, 1, pytest.approx(0.002)),
-        (2, 1, pytest.approx(0.002)),
-        (3, 4, pytest.approx(0.0065)),
+    assert [(stage, cost, gain) for stage, cost, _, gain in ask(log, "each stage cost", 4)] == [
+        (1, pytest.approx(0.002), None),
+        (2, pytest.approx(0.002), pytest.approx(0.1)),
+        (3, pytest.approx(0.0065), pytest.approx(3)),
     ]
     assert ask(log, "tokens") == [
         ("researcher", "act", 5, 5000, 1000, 500),
