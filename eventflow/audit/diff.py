@@ -18,12 +18,22 @@ MAX_TEXT_BYTES = 1 << 20
 MAX_TEXT_LINES = 5_000
 MAX_FILES_SHOWN = 200
 _EXECUTABLE = b"100755"
+_CACHE_FOLDERS = (b"__pycache__", b"cache", b"node_modules")
+_SOURCE_SUFFIXES = tuple(
+    b".py .pyx .sh .r .jl .c .cc .cpp .cu .h .hpp .rs .go .java .js .ts .toml .yaml .yml .cfg makefile".split()
+)
 
 
 class Pair(NamedTuple):
     path: bytes
     old: Entry | None
     new: Entry | None
+
+
+class Comparison(NamedTuple):
+    compared: list[tuple[str, str]]  # The path and unified diff of each file that is compared line by line.
+    listed: list[str]  # A line about each of the others.
+    total: int  # Of all files that differ, those past `MAX_FILES_SHOWN` too.
 
 
 def _listing(blobs: BlobStore, tree: str | None) -> dict[bytes, Entry]:
@@ -52,13 +62,13 @@ def pairs(blobs: BlobStore, old: str | None, new: str | None, prefix: bytes = b"
                 yield Pair(prefix + name, one, other)
 
 
-def diff_trees(history: History, old: str, new: str) -> str:
+def compare(history: History, old: str, new: str) -> Comparison:
     """Code comes first. Predictions, packages, and large or binary files get one line each."""
     first = history.event(1)
     predictions = None
     if isinstance(first, ev.RunStarted) and first.setup.task.predicts:
         predictions = first.setup.task.artifact
-    found = sorted(pairs(history.blobs, old, new), key=lambda pair: pair.path.startswith(b".packages/"))
+    found = sorted(pairs(history.blobs, old, new), key=_reading_order)
     compared = []
     listed = []
     for pair in found[:MAX_FILES_SHOWN]:
@@ -73,12 +83,25 @@ def diff_trees(history: History, old: str, new: str) -> str:
             except MissingBlobError:
                 note = "its content was dropped or left out"
         if hunks:
-            compared.append(hunks.decode(errors="replace").replace("\r\n", "\n"))
+            compared.append((path, hunks.decode(errors="replace").replace("\r\n", "\n")))
         else:
-            listed.append(f"{_change(pair)} {path} ({note})\n")
-    if len(found) > MAX_FILES_SHOWN:
-        listed.append(f"and {len(found) - MAX_FILES_SHOWN} more files\n")
-    return "".join([*compared, *listed])
+            listed.append(f"{_change(pair)} {path} ({note})")
+    return Comparison(compared, listed, total=len(found))
+
+
+def _reading_order(pair: Pair) -> tuple[bool, ...]:
+    """Source files, other edited files, then new ones, which are mostly output. Caches come last."""
+    folders = pair.path.split(b"/")[:-1]
+    is_cache = any(name.startswith(b".") or name in _CACHE_FOLDERS for name in folders)
+    is_source = pair.path.lower().endswith(_SOURCE_SUFFIXES)
+    return pair.path.startswith(b".packages/"), is_cache, not is_source, not (pair.old and pair.new)
+
+
+def diff_trees(history: History, old: str, new: str) -> str:
+    compared, listed, total = compare(history, old, new)
+    if total > MAX_FILES_SHOWN:
+        listed = [*listed, f"and {total - MAX_FILES_SHOWN} more files"]
+    return "".join(hunks for _, hunks in compared) + "".join(f"{line}\n" for line in listed)
 
 
 def _change(pair: Pair) -> str:
