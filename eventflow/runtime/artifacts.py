@@ -13,9 +13,9 @@ from eventflow.store.restore import extract
 
 
 @asynccontextmanager
-async def throwaway(parent: Path) -> AsyncIterator[Path]:
+async def throwaway(parent: Path, prefix: str | None = None) -> AsyncIterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(dir=parent)).resolve()
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).resolve()
     try:
         yield folder
     finally:

@@ -19,6 +19,7 @@ from eventflow.runtime.setup import RunContext
 from eventflow.runtime.workspaces import memory_limit_bytes
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
+from eventflow.store.folder import scoring_prefix
 from eventflow.tasks.scoring import FloorRun, Scored, ScoreRequest, invalid
 
 _CODE = (".py", ".sh", ".r", ".jl", ".c", ".cc", ".cpp", ".cu", ".rs", ".toml", ".yaml", ".yml", ".cfg")
@@ -53,7 +54,8 @@ async def _score(
     scored = Scored(evidence=invalid(""))
     change = await in_thread(context.task_change)
     if not change:
-        async with throwaway(controller.folder.cache / "temp") as temp:
+        prefix = scoring_prefix(worker.name if worker else None)
+        async with throwaway(controller.folder.cache / "temp", prefix) as temp:
             request = ScoreRequest(
                 blobs=controller.history.blobs,
                 tree=tree,

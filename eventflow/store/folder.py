@@ -47,6 +47,11 @@ def output_path(scratch: Path, command_seq: int) -> Path:
     return scratch / "output" / f"{command_seq}.txt"
 
 
+def scoring_prefix(worker: str | None) -> str:
+    """How the temporary folder of a worker's measurement starts, so that a reader can find its output."""
+    return f"scoring-{worker or 'final'}-"
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -72,6 +77,15 @@ class RunFolder:
             return output_path(self.scratch(worker), command_seq).read_text("utf-8", errors="replace")
         except OSError:
             return ""
+
+    def measurement_output(self, worker: str | None) -> str:
+        """What the command that eventflow runs for a score has printed so far."""
+        with suppress(OSError):
+            for folder in (self.cache / "temp").glob(f"{scoring_prefix(worker)}*"):
+                for scratch in (folder / "scratch", *folder.glob("step-*/scratch")):
+                    if (path := output_path(scratch, 0)).is_file():
+                        return path.read_text("utf-8", errors="replace")
+        return ""
 
     @contextmanager
     def lock(self) -> Iterator[None]:
