@@ -104,6 +104,11 @@ model_options = _group(
         help="Claude, or a model at an OpenAI-compatible service.  [default: baseline]",
     ),
     option(
+        "--agent",
+        type=click.Choice(["claude-code", "codex"]),
+        help="Your installed coding agent is the researcher. --model is passed on to it.",
+    ),
+    option(
         "--base-url", metavar="URL", help="The service.  [default: OPENAI_BASE_URL, or OpenAI or Anthropic]"
     ),
     option(

@@ -13,6 +13,7 @@ class Options(Value, frozen=True, kw_only=True):
     seed: int = 0
 
     model: str = NO_MODEL
+    agent: str | None = None
     base_url: str | None = None
     role_models: dict[str, str] = {}
     context: int | None = None
