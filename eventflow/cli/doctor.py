@@ -17,7 +17,8 @@ from eventflow.cli.output import print_json, print_result
 def doctor(as_json: bool, **values: Any) -> None:
     """Check the sandbox, hardware, file system and model, and say how to fix each.
 
-    With --model, it makes one small call to see that tools work. Exits with 1 if a check fails.
+    With --model, it makes one small call to see that tools work. With --agent, it checks the agent's
+    version, account and tools, and calls no model. Exits with 1 if a check fails.
 
     \b
     Example: eventflow doctor
@@ -26,7 +27,7 @@ def doctor(as_json: bool, **values: Any) -> None:
     from eventflow.runtime.doctor import examine
 
     findings = []
-    for finding in examine(Options(**p.chosen(values))):
+    for finding in examine(p.plugins(), Options(**p.chosen(values))):
         findings.append(finding)
         if not as_json:
             print_result(f"{finding.status:8} {finding.name:12} {finding.message}")

@@ -80,6 +80,8 @@ def reason_to_pause(state: RunState, worker: Worker, outage: Outage) -> ev.Pause
     failure = outage.failure
     if failure.kind == "quota":
         return "provider"
+    if failure.kind == "usage_limit":
+        return None if _resets_in_time(state, outage) else "provider"
     if failure.kind == "transient":
         return None if _worth_waiting(state, outage) else "provider"
     if worker.turn and worker.turn.request.compaction:
@@ -91,6 +93,19 @@ def reason_to_pause(state: RunState, worker: Worker, outage: Outage) -> ev.Pause
     if failure.guessed and worker.thread.unexplained >= _UNEXPLAINED_ATTEMPTS:
         return "refused"
     return "refused" if failure.kind == "refused" else None
+
+
+def _resets_in_time(state: RunState, outage: Outage) -> bool:
+    """A plan's limit is sat out however long that takes, unless the run's time would be over by then."""
+    left_ms = time_left_ms(state)
+    if left_ms is None or outage.retry_at_ms - state.clock_ms < left_ms:
+        return True
+    return _near_the_end(state, left_ms)
+
+
+def _near_the_end(state: RunState, left_ms: int) -> bool:
+    """Whether the final answer is worth more than the time that a pause would keep."""
+    return left_ms <= (state.options.time_ms or 0) // 5
 
 
 def _worth_waiting(state: RunState, outage: Outage) -> bool:
@@ -110,7 +125,7 @@ def _worth_waiting(state: RunState, outage: Outage) -> bool:
         return failure.wait_ms <= patience_ms
     wait_left_ms = outage.retry_at_ms - state.clock_ms
     if wait_left_ms >= left_ms:
-        return left_ms <= time_ms // 5  # Near the end, the final answer is worth more than the time left.
+        return _near_the_end(state, left_ms)
     return failure.wait_ms <= patience_ms or wait_left_ms <= left_ms // 2
 
 
@@ -126,7 +141,8 @@ def on_model_failed(state: RunState, event: ev.ModelFailed) -> None:
         facts.cap_chars = worker.request.chars * 4 // 5
     if event.kind in ("adjusted", "interrupted"):
         return
-    if worker.outage:
+    # The wait for a usage limit says nothing of the service's health, so what follows it is a new outage.
+    if worker.outage and worker.outage.failure.kind != "usage_limit":
         worker.outage.failure = event
         worker.outage.attempts += 1
     else:

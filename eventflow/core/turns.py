@@ -12,6 +12,7 @@ from eventflow.core.actions import ChooseAnchor, ToolCall
 from eventflow.core.budget import charge_call, spent_on_calls
 from eventflow.core.compaction import limit_chars, plan_compaction
 from eventflow.core.conversation import NOTE_CHARS, Exchange
+from eventflow.core.options import NO_MODEL
 from eventflow.core.units import clip
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ class Turn(msgspec.Struct, kw_only=True):
 
 def model_for(state: RunState, role: str) -> str:
     chosen = state.setup.team.roles.get(role)
-    return state.options.role_models.get(role) or (chosen and chosen.model) or state.options.model
+    model = state.options.role_models.get(role) or (chosen and chosen.model) or state.options.model
+    # A researcher that is given no model picks its own, and its calls go by its name.
+    return state.researcher.name if model == NO_MODEL else model
 
 
 def next_turn(state: RunState, worker: Worker, purpose: ev.Purpose) -> ev.Event | None:

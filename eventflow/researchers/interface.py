@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
+from eventflow.compute.interface import Sandbox
 from eventflow.core import events as ev
 from eventflow.core.actions import Action, ToolCall
 from eventflow.core.state import RunState, Worker
@@ -43,6 +45,17 @@ class Researcher(Protocol):
 
     async def take_turn(self, turn: TurnView) -> None:
         """Record the answer to the open turn. The call is cancelled if the answer is no longer wanted."""
+
+    def private_paths(self) -> list[Path]:
+        """Files of its own, such as a login, that no command may see."""
+        return []
+
+    def prepare(self, sandbox: Sandbox, scratch: Path) -> list[str]:
+        """Check whatever it runs, before any turn. Returns notices for the user, or raises EventflowError.
+
+        `sandbox` is that of the run's commands, and `scratch` a folder for temporary files.
+        """
+        return []
 
     async def windows(self) -> dict[str, int]:
         """The context window of each of its models, in tokens, where it is known."""

@@ -23,6 +23,7 @@ from eventflow.models.values import Failure
 from eventflow.researchers.model.clients import model_clients, names_a_model
 from eventflow.researchers.model.team import load_team
 from eventflow.researchers.model.tools import definitions
+from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import with_absolute_paths
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
@@ -34,15 +35,18 @@ _LOW_DISK_BYTES = 1 << 30
 _PROBE_ATTEMPTS = 4
 
 
-def examine(options: Options) -> Iterator[CheckResult]:
+def examine(plugins: Plugins, options: Options) -> Iterator[CheckResult]:
     options = with_absolute_paths(options)
     checks: dict[str, Callable[[Options], _Verdict]] = {
         "sandbox": _sandbox,
         "hardware": _hardware,
         "python": _python,
         "file system": _file_system,
-        "model": _model,
     }
+    if options.agent:
+        checks["agent"] = lambda options: _agent(plugins, options)
+    else:
+        checks["model"] = _model
     for name, check in checks.items():
         try:
             yield CheckResult(name, *check(options))
@@ -118,6 +122,16 @@ def _file_system(options: Options) -> _Verdict:
         remedy = "Free some, or put --out elsewhere."
         return "warning", f"Only {format_size(free_bytes)} is free in {here}. {remedy}"
     return "ok", f"{format_size(free_bytes)} free in {here}; SQLite {sqlite3.sqlite_version}"
+
+
+def _agent(plugins: Plugins, options: Options) -> _Verdict:
+    """The checks that a run makes before its first turn."""
+    researcher = plugins.researcher(options, load_team(options.team), "doctor")
+    assert researcher is not None
+    if choose_mode(options.sandbox) is None:
+        return "failed", "It is not started, as there is no sandbox to confine it."
+    with temporary_folder(Path(tempfile.gettempdir())) as scratch:
+        return "ok", " ".join(researcher.prepare(_trial_sandbox(options), scratch))
 
 
 def _model(options: Options) -> _Verdict:

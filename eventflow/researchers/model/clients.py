@@ -13,13 +13,18 @@ from eventflow.models.prices import known_price
 
 
 def names_a_model(options: Options) -> bool:
-    return options.model != NO_MODEL
+    """Whether eventflow itself is to call a model. An agent calls its own."""
+    return options.model != NO_MODEL and options.agent is None
+
+
+def check_role_models(options: Options, team: Team) -> None:
+    if unknown := [role for role in options.role_models if role not in team.roles]:
+        raise EventflowError(f"--role-model names {unknown[0]!r}, but the roles are {', '.join(team.roles)}.")
 
 
 def model_clients(options: Options, team: Team, cache_key: str) -> dict[str, ModelClient]:
     """One for each model that plays a role."""
-    if unknown := [role for role in options.role_models if role not in team.roles]:
-        raise EventflowError(f"--role-model names {unknown[0]!r}, but the roles are {', '.join(team.roles)}.")
+    check_role_models(options, team)
     if not names_a_model(options):
         if options.role_models or not options.baseline or options.team == "lab":
             raise EventflowError("--team lab, --role-model and --no-baseline need a model. Add --model NAME.")

@@ -2,6 +2,7 @@
 
 import random
 import time
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import msgspec
@@ -27,11 +28,10 @@ _CALL_TIMEOUT_S = 1_800
 _LONGEST_BACKOFF_MS = 30_000
 
 
-class ModelResearcher(Researcher):
-    traits = Traits(name="model", metered=True, converses=True)
+class ConversingResearcher(Researcher):
+    """Builds and logs prompts, and logs replies. A subclass says how a prompt reaches the model."""
 
-    def __init__(self, clients: dict[str, ModelClient], role_prompts: dict[str, str]) -> None:
-        self._clients = clients
+    def __init__(self, role_prompts: dict[str, str]) -> None:
         self._role_prompts = role_prompts
         self._prompter: Prompter | None = None
         # The seq and the messages of each conversation's latest prompt.
@@ -50,22 +50,13 @@ class ModelResearcher(Researcher):
             ev.PromptCompacted(worker=turn.worker.name, compaction=request.compaction, by="rule", text=text)
         )
 
-    async def windows(self) -> dict[str, int]:
-        found = {}
-        for name, client in self._clients.items():
-            if tokens := context_window(client.endpoint) or await client.listed_window():
-                found[name] = tokens
-        return found
+    @abstractmethod
+    def _estimate(self, turn: TurnView, model: str, input_tokens: int) -> Spend:
+        """What a call probably cost, if its reply is never seen."""
 
-    async def unreachable(self) -> str | None:
-        for client in self._clients.values():
-            if problem := await client.unreachable():
-                return problem
-        return None
-
-    async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+    @abstractmethod
+    async def _complete(self, turn: TurnView, model: str, prompt: Prompt) -> Reply | Failure:
+        """Make one call."""
 
     async def _ask(self, turn: TurnView, model: str, prompt: Prompt) -> None:
         if prompt.chars > turn.request.limit_chars:
@@ -79,19 +70,13 @@ class ModelResearcher(Researcher):
                 )
             )
             return
-        client = self._clients[model]
         facts = facts_of(turn.state, model)
-        estimate = client.estimate(round(prompt.chars / facts.chars_per_token))
+        estimate = self._estimate(turn, model, round(prompt.chars / facts.chars_per_token))
         turn.record(self._store_prompt(turn, prompt, estimate))
         if turn.worker.phase != "thinking":
             return  # Logging the prompt triggered a stop rule.
         began = time.monotonic()
-        result = await client.complete(
-            [message.body for message in prompt.messages],
-            definitions(prompt.tools),
-            quirks=facts.quirks,
-            timeout_s=_CALL_TIMEOUT_S,
-        )
+        result = await self._complete(turn, model, prompt)
         elapsed_ms = round((time.monotonic() - began) * 1000)
         if isinstance(result, Failure):
             turn.record(_failed(turn, model, result, elapsed_ms))
@@ -120,6 +105,42 @@ class ModelResearcher(Researcher):
         )
 
 
+class ModelResearcher(ConversingResearcher):
+    traits = Traits(name="model", metered=True, converses=True)
+
+    def __init__(self, clients: dict[str, ModelClient], role_prompts: dict[str, str]) -> None:
+        super().__init__(role_prompts)
+        self._clients = clients
+
+    async def windows(self) -> dict[str, int]:
+        found = {}
+        for name, client in self._clients.items():
+            if tokens := context_window(client.endpoint) or await client.listed_window():
+                found[name] = tokens
+        return found
+
+    async def unreachable(self) -> str | None:
+        for client in self._clients.values():
+            if problem := await client.unreachable():
+                return problem
+        return None
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
+
+    def _estimate(self, turn: TurnView, model: str, input_tokens: int) -> Spend:
+        return self._clients[model].estimate(input_tokens)
+
+    async def _complete(self, turn: TurnView, model: str, prompt: Prompt) -> Reply | Failure:
+        return await self._clients[model].complete(
+            [message.body for message in prompt.messages],
+            definitions(prompt.tools),
+            quirks=facts_of(turn.state, model).quirks,
+            timeout_s=_CALL_TIMEOUT_S,
+        )
+
+
 def model_for(options: Options, team: Team, run_key: str | None) -> Researcher | None:
     """With no `run_key` it will take no turn, and so needs no service."""
     clients = {} if run_key is None else model_clients(options, team, run_key)
@@ -130,7 +151,7 @@ def model_for(options: Options, team: Team, run_key: str | None) -> Researcher |
 
 def _failed(turn: TurnView, model: str, failure: Failure, elapsed_ms: int) -> ev.ModelFailed:
     wait_ms = 0
-    if failure.guessed or failure.kind in ("transient", "empty", "quota", "refused"):
+    if failure.guessed or failure.kind in ("transient", "empty", "quota", "refused", "usage_limit"):
         attempts = turn.worker.outage.attempts if turn.worker.outage else 0
         backoff_ms = min(500 * 2 ** min(attempts, 10), _LONGEST_BACKOFF_MS)
         wait_ms = max(failure.retry_after_ms or 0, round(backoff_ms * random.uniform(0.75, 1.25)))
