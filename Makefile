@@ -12,7 +12,7 @@ FIND_OPENMP = $(BIN)/python -c 'import ctypes; ctypes.CDLL("libgomp.so.1")' 2>/d
 demo: .venv/installed
 	$(BIN)/eventflow run concrete
 
-test: .venv/installed-dev
+test: .venv/installed-dev tests/agents/node_modules/installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed-dev
@@ -33,3 +33,10 @@ $(BIN)/pip:
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@$(FIND_OPENMP)
 	@touch $@ .venv/installed
+
+# The pinned coding agents. Without them their tests are skipped, except in CI.
+tests/agents/node_modules/installed: tests/agents/package.json
+	@if command -v npm >/dev/null; then \
+		npm install --prefix tests/agents --ignore-scripts --no-package-lock --no-audit --no-fund --silent && \
+		touch $@ || echo "The coding agents could not be installed."; \
+	fi
