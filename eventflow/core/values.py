@@ -9,7 +9,7 @@ SandboxMode = Literal["bwrap", "landlock", "none"]
 Outcome = Literal["exited", "timed_out", "out_of_memory", "stalled", "interrupted"]
 Basis = Literal["evaluator", "timed", "self-reported"]
 FailureKind = Literal[
-    "transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted", "empty"
+    "transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted", "empty", "usage_limit"
 ]
 OUTPUTS_FOLDER = ".outputs"  # Where a workspace gets what the latest measurement of its code wrote.
 

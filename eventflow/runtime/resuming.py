@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from eventflow.core import events as ev
 from eventflow.core.budget import RAISE_TO_GO_ON, stop_rule
-from eventflow.core.options import Options
+from eventflow.core.options import NO_MODEL, Options
 from eventflow.core.state import RunState
 from eventflow.core.units import format_duration
 from eventflow.researchers.model.team import load_team
@@ -63,7 +63,10 @@ def resume(
 
 
 def _with_changes(options: Options, changes: dict[str, Any]) -> Options:
-    """Options that described the old model, or named a role of the old team, do not carry over."""
+    """Options that described the old model or agent, or named a role of the old team, do not carry over."""
+    if changes.get("agent", options.agent) != options.agent:
+        options = replace(options, model=NO_MODEL, base_url=None, role_models={}, model_options={})
+        options = replace(options, price=None, context=None)
     if changes.get("model", options.model) != options.model:
         options = replace(options, price=None, context=None)
     if "team" in changes:

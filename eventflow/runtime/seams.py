@@ -24,6 +24,10 @@ class Plugins:
     floor_setters: tuple[FloorFor, ...]  # Those that a task brings with it.
     connect_cluster: Callable[[Options, Sandbox], Cluster]
 
+    def researcher(self, options: Options, team: Team, run_key: str | None) -> Researcher | None:
+        """The one that the options choose, if they choose any."""
+        return next(filter(None, (make(options, team, run_key) for make in self.researchers)), None)
+
     def kind(self, name: str) -> TaskKind:
         for kind in self.task_kinds:
             if kind.name == name:

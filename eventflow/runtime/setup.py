@@ -72,7 +72,7 @@ def prepare(
     team = load_team(options.team)
     _refuse_secrets(team, f"The team {options.team}")
     run_key = None if idle else combined({"run": str(folder.path)})[:32]
-    chosen = next(filter(None, (make(options, team, run_key) for make in plugins.researchers)), None)
+    chosen = plugins.researcher(options, team, run_key)
     pool = probe_pool(options.cpus, None if options.ray else options.gpus)
     task, fingerprinter, fingerprints = checked_task(plugins, source, options, folder.path, earlier)
     kind = plugins.kind(task.info.kind)
@@ -89,6 +89,10 @@ def prepare(
         task, options, folder.path, notices, trusted=chosen is None and inheritance is None
     )
     notices += sandbox_notices(options.sandbox, sandbox)
+    if chosen:
+        sandbox = replace(sandbox, hidden=(*sandbox.hidden, *map(os.path.realpath, chosen.private_paths())))
+    if chosen and not idle:
+        notices += chosen.prepare(sandbox, folder.cache / "temp")
     if not options.ray:  # A cluster tries the GPUs of each slot.
         pool = _usable_pool(pool, options, sandbox, earlier, notices)
     if system := folder.network_file_system():

@@ -11,12 +11,14 @@ from eventflow.tasks.package import PASS_THE_SEED
 from eventflow.ui.escaping import printable
 from eventflow.ui.phrases import count, first_few, format_cost, hardware, origin, why_ended, why_paused
 
+_RETRIED = ("transient", "empty", "usage_limit")
+
 
 def _started(e: ev.RunStarted) -> str:
     researcher = e.setup.researchers[-1]
     if researcher.sets_floor and not researcher.searches:
         return f"started {e.setup.task.name}, to measure its floor"
-    return f"started {e.setup.task.name} with {e.setup.options.model}"
+    return f"started {e.setup.task.name} with {e.setup.options.agent or e.setup.options.model}"
 
 
 def _replied(e: ev.ModelReplied) -> str:
@@ -26,7 +28,7 @@ def _replied(e: ev.ModelReplied) -> str:
 
 
 def _failed(e: ev.ModelFailed) -> str:
-    retry = f" Next try in {format_duration(e.wait_ms)}." if e.kind in ("transient", "empty") else ""
+    retry = f" Next try in {format_duration(e.wait_ms)}." if e.kind in _RETRIED else ""
     return (e.message or f"the call to {e.model} failed ({e.kind}).") + retry
 
 
