@@ -21,6 +21,7 @@ from eventflow.models.values import Json
 _PROTOCOL_VERSION = "2025-06-18"
 _LONGEST_LINE_BYTES = 1 << 26
 _NO_SUCH_METHOD = -32601
+_INVALID_PARAMS = -32602
 
 
 class McpServer:
@@ -34,6 +35,7 @@ class McpServer:
         self._clients: list[asyncio.StreamWriter] = []
         self._held: dict[str, tuple[asyncio.StreamWriter, object]] = {}  # Requests, by the id of the call.
         self.uncollected: dict[str, str] = {}  # Answers that the agent has not yet asked for.
+        self.got_call_without_id = False
 
     async def listen(self, folder: Path) -> list[str]:
         """Returns the command with which an agent that sees `folder` reaches this server."""
@@ -81,6 +83,9 @@ class McpServer:
             case "tools/call" if call_id := request["params"].get("_meta", {}).get(self._call_id_key):
                 self._held[call_id] = (client, request["id"])
                 self._deliver(call_id)
+            case "tools/call":
+                self.got_call_without_id = True
+                _respond(client, request["id"], error={"code": _INVALID_PARAMS, "message": "No call id."})
             case _:
                 _respond(client, request["id"], error={"code": _NO_SUCH_METHOD, "message": "Not offered."})
 

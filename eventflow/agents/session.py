@@ -61,6 +61,8 @@ class Session:
             self._awaited = False
         if isinstance(outcome, Exception):
             raise outcome
+        if self.server.got_call_without_id:
+            raise self._unreadable("a tool call with no id")
         return outcome
 
     def stop(self) -> None:
@@ -104,7 +106,9 @@ class Session:
         try:
             outcomes = self._dialogue.hear(event)
         except (UnfitError, LookupError, TypeError, AttributeError) as error:
-            self._outcomes.put_nowait(error if isinstance(error, UnfitError) else self._unreadable(error))
+            self._outcomes.put_nowait(
+                error if isinstance(error, UnfitError) else self._unreadable(repr(error))
+            )
             self.stop()
             return
         for outcome in outcomes:
@@ -113,10 +117,10 @@ class Session:
                 self.stop()
             self._outcomes.put_nowait(outcome)
 
-    def _unreadable(self, error: Exception) -> UnfitError:
+    def _unreadable(self, what: str) -> UnfitError:
         agent = self._program.agent
         return UnfitError(
-            f"eventflow cannot read what this version of {agent.title} prints ({error!r}). "
+            f"eventflow cannot read what this version of {agent.title} sends ({what}). "
             f"Upgrade eventflow, or use the version that is known to work: {agent.known_install}"
         )
 

@@ -246,17 +246,25 @@ def test_it_gets_no_private_file_by_a_tool_or_by_naming_it(agent, login, toy, ou
     assert len(events_of(out, ev.CommandRequested)) == 1
 
 
-def test_its_sandbox_holds_no_private_file_even_if_it_read_one(agent, toy, out, monkeypatch):
-    """With Claude Code's attachments left on, the trial refuses it, and past the trial it finds nothing."""
-    if agent != "claude-code":
-        return
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+def test_if_it_did_read_named_files_it_would_be_refused_and_find_nothing(agent, toy, out, monkeypatch):
     monkeypatch.delitem(claude_code.ClaudeCode.variables, "CLAUDE_CODE_DISABLE_ATTACHMENTS")
     assert "reads a file that a message names" in agent_finding(agent, code=1)
     monkeypatch.setattr("eventflow.agents.checks._leaked", lambda bait, requests: False)
-    note = f"See @{toy}/private/answers.txt and @/etc/passwd please"
+    shown = Path("certificates.txt").absolute()
+    shown.write_text("a file that its sandbox shows")
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(shown))
+    note = f"See @{toy}/private/answers.txt and @{shown} please"
     with AgentService([answer(1)]) as service:
         research(agent, toy, out, service, "--max-calls", 1, "-m", note)
-    assert "root:" in service.bodies[0] and "the private answer" not in service.bodies[0]
+    assert "a file that its sandbox shows" in service.bodies[0]
+    assert "the private answer" not in service.bodies[0]
+
+
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+def test_a_login_is_refused_where_commands_could_read_it(agent, login, toy, out):
+    refusal = cli("run", toy, "--out", out, "--agent", agent, "--sandbox", "none", code=2).stderr
+    assert "could read the login" in refusal
 
 
 def test_workers_and_specialists_have_conversations_of_their_own(agent, toy, out):
@@ -289,11 +297,12 @@ def test_a_long_conversation_is_compacted_and_a_long_result_arrives(agent, toy, 
     wide = "for n in range(400): print(n, '語' * 99)"
     acts = [call("bash", command=f'python -c "{wide}" # {n}') for n in range(5)]
     with AgentService(playing(acts)) as service:
-        research(agent, toy, out, service, "--max-calls", 6, "--context", 24_000)
+        research(agent, toy, out, service, "--max-calls", 6, "--context", 24_000, code=1)
     result = results_in(service.requests[1])[0]
     assert "\n399 語" in result and "model calls left" in result
     assert events_of(out, ev.PromptCompacted)[0].by == "model"
-    assert "A summary of earlier steps." in text_of(service.requests[-1])
+    acting = [request for request in service.requests if offered(request)]
+    assert "A summary of earlier steps." in text_of(acting[-1])
     assert_replays(out)
 
 
@@ -317,7 +326,7 @@ def test_a_cap_on_cost_is_kept_or_refused_at_the_start(agent, toy, out):
         refusal = cli("run", toy, "--out", out, *words(agent, service), *options, code=2).stderr
         assert "--max-cost cannot be kept" in refusal and not service.requests and not out.exists()
         status, _ = research(
-            agent, toy, out, service, *options, "--price", "1,1", "--model-option", 'effort="high"'
+            agent, toy, out, service, *options, "--price", "1,1", "--model-option", 'effort="high"', code=1
         )
     assert (status["stop_reason"], status["cost"], len(service.requests)) == ("cost", 0.3, 3)
     assert service.requests[0]["model"] == "unlisted" and '"effort":"high"' in service.bodies[0]
@@ -326,15 +335,28 @@ def test_a_cap_on_cost_is_kept_or_refused_at_the_start(agent, toy, out):
 def test_an_agent_that_dies_is_started_again_and_a_refused_key_pauses_the_run(agent, toy, out):
     def script(request):
         if len(service.requests) == 1:
-            for process in agents_running():  # The namespace holds only this test's own.
+            for process in set(agents_running()) & set(psutil.Process().children(recursive=True)):
                 process.kill()
         return answer(1) if len(service.requests) < 3 else error(401, f"Incorrect key {KEY}")
 
     with AgentService(script) as service:
-        status, printed = research(agent, toy, out, service, code=3)
+        status, printed = research(agent, toy, out, service, code=2)
     assert (status["state"], status["stop_reason"], status["stages"]) == ("paused", "refused", 1)
     assert "stopped before it replied" in printed and AGENTS[agent].sign_in in printed
     assert KEY not in printed + "".join(column(out, "SELECT payload FROM events"))
+    cli("stop", out)
+    assert state_of(out).status == "ended"
+
+
+@pytest.mark.parametrize("agent", ["codex"], indirect=True)
+def test_a_run_goes_on_with_another_agent(agent, toy, out, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    with AgentService([answer(5), answer(4)]) as service:
+        research(agent, toy, out, service, "--max-calls", 1, "--model", "only-for-codex")
+        cli("resume", out, *words("claude-code", service), "--max-calls", 2)
+    assert service.requests[1]["model"].startswith("claude")
+    assert [stage.researcher for stage in state_of(out).stages] == ["codex", "claude-code"]
+    assert_replays(out)
 
 
 def give_it_a_tool_of_its_own(monkeypatch):
@@ -365,7 +387,7 @@ def test_a_foreign_tool_or_a_missing_server_stops_the_run(agent, toy, out, monke
 
     with monkeypatch.context() as patch, AgentService([answer(1)]) as service:
         patch.setattr(AgentResearcher, "prepare", fail_after_the_trial)
-        status, _ = research(agent, toy, out, service, code=3)
+        status, _ = research(agent, toy, out, service, code=2)
     assert status["stages"] == 0 and cause in state_of(out).pause.detail
     assert cause in agent_finding(agent, code=1)
 

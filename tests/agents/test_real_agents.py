@@ -13,7 +13,8 @@ from tests.agents.isolation import PROGRAMS, run_isolated
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_the_real_agent_against_a_scripted_service(agent, tmp_path):
-    ready = PROGRAMS[agent].exists() and shutil.which("unshare") and choose_mode("auto") == "bwrap"
+    installed = all(program.exists() for program in PROGRAMS.values())
+    ready = installed and shutil.which("unshare") and choose_mode("auto") == "bwrap"
     if not ready or run_isolated("/bin/true").returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs npm, ip, unshare and bubblewrap")
     scenarios = Path(__file__).with_name("scenarios.py")
