@@ -56,6 +56,8 @@ def cause_of_ending(state: RunState, reason: ev.StopReason) -> tuple[ev.Cause | 
         return None, ""
     for worker in state.workers.values():
         outage = worker.outage
+        if outage and outage.failure.kind == "usage_limit":
+            return "service", outage.failure.message
         if outage and outage.failure.kind in ("transient", "empty") and outage.attempts > 1:
             return "service", outage.failure.message
     setbacks = state.setbacks
