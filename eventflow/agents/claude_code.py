@@ -24,8 +24,8 @@ from eventflow.agents.interface import (
     Invocation,
     Run,
 )
-from eventflow.core.values import Spend
 from eventflow.models.values import Failure, Finish, Json, RawCall
+from eventflow.models.wires.messages import read_usage
 
 _PREFIX = f"mcp__{SERVER}__"
 _FLAGS = (
@@ -209,7 +209,7 @@ class _Stream(Dialogue):
             return reply
         cost = max(float(amount[1]) - self._cost_so_far, 0.0)
         self._cost_so_far += cost
-        return replace(reply, spend=msgspec.structs.replace(reply.spend, cost=round(cost, 9)))
+        return replace(reply, tokens=msgspec.structs.replace(reply.tokens, cost=round(cost, 9)))
 
     def _failure(self, result: Json) -> Failure:
         status = result.get("api_error_status")
@@ -230,14 +230,12 @@ class _Stream(Dialogue):
 def _reply(message: Json) -> AgentReply:
     blocks = message["content"]
     usage = message["usage"]
-    cached = usage.get("cache_read_input_tokens") or 0
-    sent = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0) + cached
     return AgentReply(
         model=message["model"],
         text="\n".join(block["text"] for block in blocks if block["type"] == "text"),
         calls=[_call(block) for block in blocks if block["type"] == "tool_use"],
         finish=_FINISHES.get(message["stop_reason"], "done"),
-        spend=Spend(input_tokens=sent, cached_tokens=cached, output_tokens=usage.get("output_tokens") or 0),
+        tokens=read_usage(usage),
         usage=usage,
     )
 

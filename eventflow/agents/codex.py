@@ -22,8 +22,8 @@ from eventflow.agents.interface import (
 )
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import headline
-from eventflow.core.values import FailureKind, Spend
-from eventflow.models.values import Failure, Json, RawCall
+from eventflow.core.values import FailureKind
+from eventflow.models.values import Failure, Json, RawCall, TokenUsage
 
 _NAMESPACE = f"mcp__{SERVER}"
 _KEY = "CODEX_API_KEY"
@@ -298,17 +298,18 @@ class _AppServer(Dialogue):
                 self._calls.append(RawCall(item["call_id"], name, item.get("arguments", "{}")))
 
     def _reply(self, usage: Json) -> AgentReply:
-        spend = Spend(
+        tokens = TokenUsage(
             input_tokens=usage.get("inputTokens", 0),
             cached_tokens=usage.get("cachedInputTokens", 0),
-            output_tokens=usage.get("outputTokens", 0),
+            cache_write_tokens=usage.get("cacheWriteInputTokens", 0),
+            output_tokens=usage.get("outputTokens"),
         )
         reply = AgentReply(
             model=self._model,
             text="\n".join(self._texts),
             calls=self._calls,
             finish="done",
-            spend=spend,
+            tokens=tokens,
             usage=usage,
         )
         self._texts = []

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from eventflow.core.values import Spend
-from eventflow.models.values import Failure, Finish, Json, RawCall
+from eventflow.models.values import Failure, Finish, Json, RawCall, TokenUsage
 
 SERVER = "eventflow"  # The name of our MCP server.
 LONGEST_CALL_S = 2_000_000  # 23 days, which a 32-bit timer of milliseconds still holds.
@@ -48,7 +47,7 @@ class AgentReply:
     text: str
     calls: list[RawCall]
     finish: Finish
-    spend: Spend  # With a cost only if the agent reports one.
+    tokens: TokenUsage  # With a cost only if the agent reports one.
     usage: Json
 
 

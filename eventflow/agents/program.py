@@ -9,8 +9,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from eventflow.agents.interface import Agent, Invocation
 from eventflow.compute.cleanup import temporary_folder
 from eventflow.compute.interface import Sandbox
@@ -71,11 +69,10 @@ class Program:
         hidden = [path for path in self.commands_sandbox.hidden if path not in login]
         if with_login:
             mounts += login
-        return replace(
-            self.commands_sandbox,
+        return Sandbox(
+            mode=self.commands_sandbox.mode,
             python=sys.executable,
             network=True,
-            data=None,
             mounts=tuple(mounts),
             hidden=tuple(hidden),
         )

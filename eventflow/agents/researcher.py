@@ -18,7 +18,7 @@ from eventflow.compute.secrets import WITHHELD
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import NO_MODEL, Options, Team
 from eventflow.core.values import Spend, Traits
-from eventflow.models.prices import cost_of
+from eventflow.models.prices import spend_of
 from eventflow.models.values import Endpoint, Failure, Json, RawCall, Reply, well_formed
 from eventflow.researchers.interface import Researcher, TurnView
 from eventflow.researchers.model.clients import check_role_models
@@ -28,6 +28,7 @@ from eventflow.researchers.model.team import role_prompts
 from eventflow.researchers.model.tools import definitions
 
 AGENTS: dict[str, type[Agent]] = {"claude-code": ClaudeCode, "codex": Codex}
+_CHARS_PER_TOKEN = 4  # For a service that reports no counts.
 _WHERE_TOOLS_ACT = (
     "Your tools act in the task's workspace. Any other working directory that you are told of is empty, "
     "and out of their reach."
@@ -90,7 +91,7 @@ class AgentResearcher(ConversingResearcher):
         """Returns the model that the agent uses when it is asked for this one."""
         tools = self._team.roles[self._team.lead].tools
         reply = checks.try_out(self._program, self._brief(model, "This is a trial.", tools))
-        cost = self._priced(reply).cost
+        cost = self._spend(reply, checks.TRIAL_TOKENS).cost
         if cost is None and self._options.max_cost is not None:
             raise EventflowError(
                 f"--max-cost cannot be kept, as the price of {reply.model} is unknown. "
@@ -99,15 +100,12 @@ class AgentResearcher(ConversingResearcher):
         self._usd_per_input_token[model] = None if cost is None else cost / checks.TRIAL_TOKENS
         return model or f"its default model ({reply.model}, unless the account has another)"
 
-    def _priced(self, reply: AgentReply) -> Spend:
+    def _spend(self, reply: AgentReply, sent_guess: int) -> Spend:
         """The user's price comes first, then the agent's own figure, and then the price list."""
-        spend = reply.spend
-        if spend.cost is not None and not self._options.price:
-            return spend
+        tokens = replace(reply.tokens, cost=None) if self._options.price else reply.tokens
         endpoint = Endpoint(reply.model, self._account.base_url, price=self._options.price)
-        return replace(
-            spend, cost=cost_of(endpoint, spend.input_tokens, spend.output_tokens, spend.cached_tokens)
-        )
+        written_chars = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
+        return spend_of(endpoint, tokens, sent_guess, written_chars // _CHARS_PER_TOKEN)
 
     def _estimate(self, turn: TurnView, model: str, input_tokens: int) -> Spend:
         price = self._usd_per_input_token[self._model_of(turn.request.role)]
@@ -123,7 +121,7 @@ class AgentResearcher(ConversingResearcher):
             outcome = await self._bring_up_to_date(key, turn, prompt).next_outcome()
             if isinstance(outcome, Failure):
                 return outcome
-            result = self._result(outcome)
+            result = self._result(outcome, self._spend(outcome, prompt.chars // _CHARS_PER_TOKEN))
             goes_on = isinstance(result, Reply) and result.finish == "done" and turn.request.purpose == "act"
             return result
         except UnfitError as error:
@@ -155,8 +153,7 @@ class AgentResearcher(ConversingResearcher):
         if conversation := self._conversations.pop(key, None):
             conversation.session.stop()
 
-    def _result(self, reply: AgentReply) -> Reply | Failure:
-        spend = self._priced(reply)
+    def _result(self, reply: AgentReply, spend: Spend) -> Reply | Failure:
         title = self._agent.title
         if spend.cost is None and self._options.max_cost is not None:
             problem = (

@@ -359,6 +359,14 @@ def test_a_run_goes_on_with_another_agent(agent, toy, out, monkeypatch):
     assert_replays(out)
 
 
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+def test_its_own_figure_for_the_cost_is_shared_out_over_the_calls(agent, toy, out):
+    with AgentService([answer(n).but(usage=(n * 100_000, 0)) for n in (3, 1, 2)]) as service:
+        research(agent, toy, out, service, "--max-calls", 3, "--max-cost", 100)
+    first, second, third = (reply.spend.cost for reply in events_of(out, ev.ModelReplied))
+    assert second > 0 and (first, third) == pytest.approx((3 * second, 2 * second))
+
+
 def give_it_a_tool_of_its_own(monkeypatch):
     monkeypatch.setattr(claude_code, "_FLAGS", claude_code._FLAGS.replace("--tools=", "--tools=Read"))
     monkeypatch.setitem(codex._SETTINGS, "features.view_image", True)
