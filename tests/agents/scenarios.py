@@ -137,7 +137,7 @@ def test_it_makes_stages_and_chooses_where_to_go_on(agent, toy, out):
     assert (spend.input_tokens, spend.cached_tokens, spend.output_tokens) == (10_000, 4_000, 100)
     assert reply.usage["model"] == first["model"]
     assert (status["cost"] is not None) == (agent == "claude-code")  # Codex reports none.
-    assert not any((out / "cache/temp").iterdir())
+    assert not any(out.glob("cache/temp/*"))
     assert_replays(out)
 
 
@@ -189,7 +189,7 @@ def test_it_is_steered_rewound_killed_resumed_and_stopped(agent, toy, out):
     assert "interrupted and not run again" in text_of(service.requests[4])
     assert (status["stop_reason"], status["best"]["score"], status["calls"]) == ("stopped", 1, 6)
     assert [stage.parent for stage in state_of(out).stages] == [None, 1, 1]
-    assert not any((out / "cache/temp").iterdir())
+    assert not any(out.glob("cache/temp/*"))
     assert_replays(out)
 
 
