@@ -83,3 +83,9 @@ def test_the_library_path_and_cuda_home_are_readable_and_show_no_more(confined, 
     monkeypatch.setenv("CUDA_HOME", str(top / "opt/cuda-13"))
     load = confined.script("import ctypes; print(ctypes.CDLL('libseven.so.1').seven())")
     assert confined.run(f"{load}; nvcc; grep -Rs TREASURE {top} {top}/home/diary").output == "7\nnvcc\n"
+
+
+def test_a_single_file_can_be_mounted(each):
+    weights = each.put("shared/weights.bin", "weights\n")
+    each.configure(mounts=(str(weights),))
+    assert each.run(f"cat {weights}").output == "weights\n"
