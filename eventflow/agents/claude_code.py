@@ -1,5 +1,6 @@
 """Claude Code, in print mode with streamed JSON."""
 
+import itertools
 import json
 import os
 import re
@@ -157,11 +158,21 @@ class _Stream(Dialogue):
         self._limit: Json = {}  # The latest word on the plan's limits.
         self._outcomes: deque[AgentReply | Failure] = deque()  # The first is a reply that awaits its cost.
         self._cost_so_far = 0.0
+        self._ids = itertools.count()
+        self._held_hook: str | None = None
+        self._may_call = False
+        # It answers a malformed call by itself. This hook holds it between any reply's calls and the next.
+        hook = {"hookCallbackIds": ["hold"], "timeout": LONGEST_CALL_S}
+        self._ask("initialize", hooks={"PostToolBatch": [hook]})
 
     def say(self, text: str) -> None:
         if text.startswith("/"):  # It would be taken as a command.
             text = f"Note: {text}"
         self._send({"type": "user", "message": {"role": "user", "content": text}})
+
+    def allow_next_call(self) -> None:
+        self._may_call = True
+        self._release_hook()
 
     def hear(self, event: Json) -> list[AgentReply | Failure]:
         done: list[AgentReply | Failure] = []
@@ -176,13 +187,29 @@ class _Stream(Dialogue):
                 self._limit = event["rate_limit_info"]
             case "result" if event.get("is_error"):
                 self._outcomes.append(self._failure(event))
-            case "control_response":
+            case "control_request" if event["request"]["subtype"] == "hook_callback":
+                self._held_hook = event["request_id"]
+                self._release_hook()
+            case "control_response" if event["response"]["request_id"].startswith("get_session_cost"):
                 reply = self._outcomes.popleft()
                 assert isinstance(reply, AgentReply)
                 done.append(self._with_cost(reply, event["response"].get("response") or {}))
         while self._outcomes and isinstance(self._outcomes[0], Failure):
             done.append(self._outcomes.popleft())
         return done
+
+    def _ask(self, subtype: str, **details: object) -> None:
+        request = {"subtype": subtype, **details}
+        self._send(
+            {"type": "control_request", "request_id": f"{subtype}-{next(self._ids)}", "request": request}
+        )
+
+    def _release_hook(self) -> None:
+        if self._held_hook and self._may_call:
+            response = {"subtype": "success", "request_id": self._held_hook, "response": {}}
+            self._send({"type": "control_response", "response": response})
+            self._held_hook = None
+            self._may_call = False
 
     def _follow(self, event: Json) -> None:
         match event["type"]:
@@ -195,10 +222,7 @@ class _Stream(Dialogue):
             case "message_stop" if self._message.get("stop_reason"):
                 self._outcomes.append(_reply(self._message))
                 # It reports the cost unasked only when its model stops calling tools, which may be never.
-                question = {"subtype": "get_session_cost"}
-                self._send(
-                    {"type": "control_request", "request_id": self._message["id"], "request": question}
-                )
+                self._ask("get_session_cost")
                 self._message = {}
 
     def _with_cost(self, reply: AgentReply, report: Json) -> AgentReply:

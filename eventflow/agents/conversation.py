@@ -44,8 +44,7 @@ class Conversation:
             # The agent takes no message while it waits for a tool, so notes follow the last answer.
             last = next(reversed(answers))
             answers[last] = "\n\n".join([answers[last], *notes])
-            for call_id, text in answers.items():
-                self.session.server.answer(call_id, _fitted(text))
+            self.session.answer({call_id: _fitted(text) for call_id, text in answers.items()})
         else:
             self.session.say("\n\n".join(notes))
         self._heard = prompt

@@ -62,6 +62,10 @@ class Dialogue(Protocol):
     def say(self, text: str) -> None:
         """Send a user's message."""
 
+    def allow_next_call(self) -> None:
+        """The latest reply's calls are answered, and the model may be called again."""
+        return
+
     def hear(self, event: Json) -> list[AgentReply | Failure]:
         """Take in one line of its output, and return whatever that completes."""
 

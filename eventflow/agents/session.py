@@ -49,6 +49,13 @@ class Session:
         assert self._dialogue is not None
         self._dialogue.say(text)
 
+    def answer(self, answers: dict[str, str]) -> None:
+        """Give the results of the latest reply's calls, by their ids."""
+        assert self._dialogue is not None
+        for call_id, text in answers.items():
+            self.server.answer(call_id, text)
+        self._dialogue.allow_next_call()
+
     async def next_outcome(self, timeout_s: float) -> AgentReply | Failure:
         """Raises UnfitError if the agent's tools are not exactly ours."""
         self._awaited = True
@@ -112,7 +119,7 @@ class Session:
             self.stop()
             return
         for outcome in outcomes:
-            # An agent answers a malformed call by itself and goes on, so nothing else would hold it back.
+            # An agent that answers a malformed call by itself may go on unasked, but not for long.
             if not self._outcomes.empty():
                 self.stop()
             self._outcomes.put_nowait(outcome)

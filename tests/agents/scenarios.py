@@ -320,6 +320,13 @@ def test_calls_that_it_answers_by_itself_are_counted_and_run_nothing(agent, toy,
     assert "Unknown argument: wrong" in text_of(service.requests[2])
 
 
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+def test_a_model_that_only_calls_unknown_tools_gets_no_call_beyond_the_cap(agent, toy, out):
+    with AgentService([call("!nothing")]) as service:
+        research(agent, toy, out, service, "--max-calls", 12, code=1)
+    assert len(service.requests) == 12
+
+
 def test_a_cap_on_cost_is_kept_or_refused_at_the_start(agent, toy, out):
     with AgentService([call("bash", command="true", usage=(100_000, 0))]) as service:
         options = ["--model", "unlisted", "--max-cost", 0.25]
