@@ -14,17 +14,8 @@ from pathlib import Path
 import msgspec
 
 from eventflow.agents import failures
-from eventflow.agents.interface import (
-    LONGEST_CALL_S,
-    SERVER,
-    Account,
-    Agent,
-    AgentReply,
-    Brief,
-    Dialogue,
-    Invocation,
-    Run,
-)
+from eventflow.agents.interface import Account, Agent, AgentReply, Brief, Dialogue, Invocation, Run
+from eventflow.agents.mcp import LONGEST_CALL_S, SERVER
 from eventflow.models.values import Failure, Finish, Json, RawCall
 from eventflow.models.wires.messages import read_usage
 

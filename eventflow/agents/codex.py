@@ -9,17 +9,8 @@ from pathlib import Path
 
 from eventflow import __version__
 from eventflow.agents import failures
-from eventflow.agents.interface import (
-    LONGEST_CALL_S,
-    SERVER,
-    Account,
-    Agent,
-    AgentReply,
-    Brief,
-    Dialogue,
-    Invocation,
-    Run,
-)
+from eventflow.agents.interface import Account, Agent, AgentReply, Brief, Dialogue, Invocation, Run
+from eventflow.agents.mcp import LONGEST_CALL_S, SERVER
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import headline
 from eventflow.core.values import FailureKind

@@ -7,9 +7,6 @@ from typing import NamedTuple, Protocol
 
 from eventflow.models.values import Failure, Finish, Json, RawCall, TokenUsage
 
-SERVER = "eventflow"  # The name of our MCP server.
-LONGEST_CALL_S = 2_000_000  # 23 days, which a 32-bit timer of milliseconds still holds.
-
 # Runs the confined agent with these arguments, and returns its exit code and its output.
 Run = Callable[..., tuple[int | None, str]]
 

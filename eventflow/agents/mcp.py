@@ -15,9 +15,10 @@ from pathlib import Path
 
 from eventflow import __version__
 from eventflow.agents import shim
-from eventflow.agents.interface import SERVER
 from eventflow.models.values import Json
 
+SERVER = "eventflow"  # The name of our MCP server.
+LONGEST_CALL_S = 2_000_000  # 23 days, which a 32-bit timer of milliseconds still holds.
 _PROTOCOL_VERSION = "2025-06-18"
 _LONGEST_LINE_BYTES = 1 << 26
 _NO_SUCH_METHOD = -32601
