@@ -195,6 +195,8 @@ class TableOptions(Value, frozen=True, kw_only=True):
     drop: tuple[str, ...] = ()
     group: str | None = None
     time_column: str | None = None
+    positive: str | None = None
+    missing: tuple[str, ...] = ()
 
 
 class RepositoryOptions(Value, frozen=True, kw_only=True):
