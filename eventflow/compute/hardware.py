@@ -60,7 +60,6 @@ def claim_cores(cores: tuple[int, ...], count: int, kind: str) -> tuple[int, ...
 
 def probe_environment(python: str, pool: Pool, mounts: Sequence[str] = ()) -> Environment:
     version, packages = interpreter.contents(python)
-    limits = [*_cgroup_limits("memory.max"), *_cgroup_limits("memory.limit_in_bytes")]
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return Environment(
@@ -68,11 +67,17 @@ def probe_environment(python: str, pool: Pool, mounts: Sequence[str] = ()) -> En
         python=version,
         packages=packages,
         cpu=next(names, platform.machine()),
-        memory_bytes=min([psutil.virtual_memory().total, *(limit for (limit,) in limits)]),
+        memory_bytes=memory_bytes(),
         gpus=tuple(map(describe_gpu, pool.gpus)),
         compilers=tuple(name for name in _COMPILERS if shutil.which(name, path=program_path())),
         pretrained=pretrained_models(mounts),
     )
+
+
+def memory_bytes() -> int:
+    """The machine's memory, or the limit of this process's container if that is lower."""
+    limits = [*_cgroup_limits("memory.max"), *_cgroup_limits("memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
 def _cgroup_limits(*names: str) -> Iterator[list[int]]:
