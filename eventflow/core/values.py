@@ -52,6 +52,7 @@ class TaskInfo(Value, frozen=True, kw_only=True):
     # one is taken back. Nothing starts unless the untouched code can be measured.
     measures_code: bool = False
     origin: Origin | None = None
+    salt: str | None = None  # The secret that a built package was shuffled with. No researcher may see it.
 
 
 class Traits(Value, frozen=True, kw_only=True):

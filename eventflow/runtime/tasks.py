@@ -60,7 +60,7 @@ def _open_again(
         with disk_errors(draft):
             remove(draft)
             try:
-                task = open_task(plugins.task_kinds, source, options, draft)
+                task = open_task(plugins.task_kinds, source, options, draft, earlier.task)
             except EventflowError as error:
                 raise _not_found(source, error) from None
             fingerprinter = _matching(task, home, earlier.fingerprints)
@@ -68,7 +68,7 @@ def _open_again(
                 remove(home / "task")
                 draft.rename(home / "task")
                 moved = reopen_task(kind, source, home / "task")
-                task = moved or open_task(plugins.task_kinds, source, options, home / "task")
+                task = moved or open_task(plugins.task_kinds, source, options, home / "task", earlier.task)
                 fingerprinter = Fingerprinter(task, _cache(home))
     finally:
         remove(draft)

@@ -8,6 +8,7 @@ from typing import Protocol
 from eventflow.compute.interface import Sandbox
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
+from eventflow.core.values import TaskInfo
 from eventflow.tasks.check_result import CheckResult
 from eventflow.tasks.checks import full_checks, quick_findings
 from eventflow.tasks.package import Task, load_package
@@ -44,6 +45,10 @@ class TaskKind(Protocol):
 
     def open(self, path: Path, options: Options, build_dir: Path) -> Task:
         """A kind that builds its package writes it to `build_dir`, and sets the task's `built_from`."""
+
+    def open_as(self, earlier: TaskInfo, path: Path, options: Options, build_dir: Path) -> Task:
+        """Open the task of an earlier run. A kind that builds with a secret takes the recorded one."""
+        return self.open(path, options, build_dir)
 
     def reopen(self, path: Path, build_dir: Path) -> Task | None:
         """The package that `open` finished building there earlier, if any. Nothing is written."""

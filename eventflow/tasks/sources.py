@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
-from eventflow.core.values import Value
+from eventflow.core.values import TaskInfo, Value
 from eventflow.tasks.kind import TaskKind
 from eventflow.tasks.package import Task
 
@@ -54,12 +54,18 @@ def find_task(source: str) -> Path:
     return path.parent if path.name == "task.toml" else path
 
 
-def open_task(kinds: Sequence[TaskKind], source: str, options: Options, build_dir: Path) -> Task:
+def open_task(
+    kinds: Sequence[TaskKind], source: str, options: Options, build_dir: Path, earlier: TaskInfo | None = None
+) -> Task:
     """The first kind that recognizes the source opens it."""
     path = find_task(source)
     for kind in kinds:
         if kind.recognizes(path, options):
-            return _with_source(kind.open(path, options, build_dir), kind, source, path)
+            if earlier:
+                task = kind.open_as(earlier, path, options, build_dir)
+            else:
+                task = kind.open(path, options, build_dir)
+            return _with_source(task, kind, source, path)
     raise EventflowError(f"{path} is not a task. Give {'; or '.join(kind.looks_like for kind in kinds)}.")
 
 
