@@ -10,19 +10,39 @@ import pandas as pd
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import TableOptions
 from eventflow.tables import competitions
-from eventflow.tables.cleaning import Cleaner, respelled
+from eventflow.tables.cleaning import Cleaner
 from eventflow.tables.forms import delivery
 from eventflow.tables.labels import metric_name
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.problem import read_problem
 from eventflow.tables.reading import TextTable, listing, read_table
-from eventflow.tables.sources import Source, find_table, locate
-from eventflow.tables.submission import Array
+from eventflow.tables.sources import Source, find_table, locate, table_form
+from eventflow.tables.spelling import respelled
+from eventflow.tables.submission import Array, as_text
 
 ANSWER_NAMES = ("answers", "test", r"(?!gold|sample).*")
-# Where one of MLE-bench's graders departs from matching rows on their key, in any order of columns.
-BY_POSITION = ("nomad2018-predict-transparent-conductors",)
-FIXED_FIRST_COLUMN = ("spooky-author-identification", "detecting-insults-in-social-commentary")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Where one of MLE-bench's graders departs from the usual ones."""
+
+    by_position: bool = False  # It never reads the key.
+    takes_extra_columns: bool = True
+    fixed_columns: int = 0  # So many leading columns are read by their place, so they must be the sample's.
+    needs_probabilities: bool = True
+    skips_negative_rows: bool = False  # Rows labelled -1 are in the entry, but are not scored.
+
+
+RULES = {
+    "jigsaw-toxic-comment-classification-challenge": Rules(
+        takes_extra_columns=False, fixed_columns=7, needs_probabilities=False, skips_negative_rows=True
+    ),
+    "leaf-classification": Rules(takes_extra_columns=False),
+    "nomad2018-predict-transparent-conductors": Rules(by_position=True),
+    "plant-pathology-2020-fgvc7": Rules(takes_extra_columns=False, needs_probabilities=False),
+    "spooky-author-identification": Rules(takes_extra_columns=False, fixed_columns=1),
+}
 
 
 @dataclass(frozen=True)
@@ -38,12 +58,13 @@ class Grade:
 
 def grade(source: Path, options: TableOptions, submission: Path, leaderboards: Path | None = None) -> Grade:
     located = locate(source)
-    entry = read_table(submission)
     if located.competition is None:
+        entry = read_table(submission, to_predict=True)
         return Grade(located.name, str(submission), *_own_score(located, options, entry))
     metric = competitions.lite_metric(located)
     if metric is None:
         metric = metric_name(options.metric or competitions.described_metric(located))
+    entry = _read_as_mle_bench(submission)
     score = round(_competition_score(located, located.competition, metric, entry), 5)
     graded = Grade(located.competition.name, str(submission), metric, score)
     if (scores := _leaderboard(located.competition, leaderboards)) is None:
@@ -106,29 +127,61 @@ def _competition_score(source: Source, folder: Path, metric: str, entry: TextTab
         raise EventflowError(
             f"{folder} lacks its answers or its sample submission. Run `mlebench prepare` again."
         )
-    answers = read_table(path)
-    sample = read_table(source.sample)
+    rules = RULES.get(folder.name, Rules())
+    answers = _read_as_mle_bench(path)
+    sample = read_table(source.sample, to_predict=True)
     keys = competitions.sample_keys(sample, read_table(source.test) if source.test else None)
     predicted = [name for name in sample.cells if name not in keys]
     key = max(keys, key=lambda name: sample.cells[name].nunique())
-    _check_shape(entry, predicted if folder.name in BY_POSITION else [key, *predicted], len(answers.cells))
-    if folder.name in FIXED_FIRST_COLUMN and entry.cells.columns[0] != sample.cells.columns[0]:
-        _reject(entry, f"its first column must be {sample.cells.columns[0]!r}")
-    if folder.name not in BY_POSITION and key in answers.cells:
-        # A key may repeat, so both sides are sorted rather than joined.
-        answers.cells = answers.cells.sort_values(key, kind="stable")
-        entry.cells = entry.cells.sort_values(key, kind="stable")
-        if not np.array_equal(answers.cells[key], entry.cells[key]):
-            _reject(entry, f"its {key!r} values are not those of {sample.path.name}")
+    _check_shape(entry, predicted if rules.by_position else [key, *predicted], len(answers.cells))
+    _check_columns(entry, list(sample.cells), rules)
+    is_keyed = not rules.by_position and key in answers.cells
+    if is_keyed and not np.array_equal(_sort(answers, key), _sort(entry, key)):
+        _reject(entry, f"its {key!r} values are not those of {sample.path.name}")
     if metric == "log_loss" and len(predicted) > 1:
-        if extra := [name for name in entry.cells if name not in sample.cells]:
-            _reject(entry, f"it has the extra columns {listing(extra)}")
         return _measure(metric, _true_classes(answers, predicted), _probabilities(entry, predicted))
     if absent := [name for name in predicted if name not in answers.cells]:
         raise EventflowError(
             f"{path} has no {listing(absent)}. Grade this competition with `mlebench grade`."
         )
+    if rules.skips_negative_rows:
+        is_scored = (answers.cells[predicted].astype(float).sum(axis=1) >= 0).to_numpy()
+        answers.cells = answers.cells[is_scored]
+        entry.cells = entry.cells[is_scored]
+    if not rules.needs_probabilities:  # Only their order counts.
+        entry.cells[predicted] = pd.DataFrame(_numbers(entry, predicted)).rank(pct=True).to_numpy()
     return float(np.mean([_column_score(metric, answers.cells[name], entry, name) for name in predicted]))
+
+
+def _read_as_mle_bench(path: Path) -> TextTable:
+    """Its graders take a file as pandas does, for which an empty cell, NA and null are one value."""
+    if table_form(path) != "csv":
+        return read_table(path, to_predict=True)
+    try:
+        cells = pd.read_csv(path, dtype=str).fillna("nan")
+    except (OSError, ValueError) as error:
+        raise EventflowError(f"MLE-bench could not read {path}: {str(error).strip()}") from error
+    return TextTable(path, cells.set_axis(range(2, len(cells) + 2)), ",")
+
+
+def _check_columns(entry: TextTable, wanted: list[str], rules: Rules) -> None:
+    columns = list(entry.cells)
+    if not rules.takes_extra_columns and (extra := [name for name in columns if name not in wanted]):
+        _reject(entry, f"it has the extra columns {listing(extra)}")
+    if columns[: rules.fixed_columns] != (fixed := wanted[: rules.fixed_columns]):
+        _reject(entry, f"its first column{'s' if len(fixed) > 1 else ''} must be {listing(fixed)}")
+
+
+def _sort(table: TextTable, key: str) -> Array:
+    """Sort the rows by a key, and return it. A key may repeat, so tables are sorted rather than joined."""
+    keys = _numbers_if_all_are(table.cells[key]).sort_values(kind="stable")
+    table.cells = table.cells.loc[keys.index]
+    return np.asarray(keys)
+
+
+def _numbers_if_all_are(cells: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(cells, errors="coerce")
+    return cells if numbers.isna().any() else numbers
 
 
 def _true_classes(answers: TextTable, classes: list[str]) -> Array:
@@ -153,11 +206,12 @@ def _own_score(source: Source, options: TableOptions, entry: TextTable) -> tuple
             f"folder whose test file has {listing(labels.values)} too."
         )
     delivered, _ = delivery(problem)
+    rows = entry.cells.rename(columns=_unescaped).map(_unescaped)
+    entry.cells = rows
     _check_shape(entry, [header for header, _, _ in delivered], len(test.cells))
-    cleaner = Cleaner(test)
-    rows = entry.cells
+    cleaner = Cleaner(test, problem.missing)
     for name in labels.values:
-        kind = "number" if labels.kind == "regression" else cleaner.kind(name)
+        kind = {"regression": "number", "label": "text"}.get(labels.kind) or cleaner.kind(name)
         truth = cleaner.clean(name, kind, strict=True)
         entry.cells = rows[(truth != "").to_numpy()]
         truth = truth[truth != ""]
@@ -169,6 +223,10 @@ def _own_score(source: Source, options: TableOptions, entry: TextTable) -> tuple
                     "Spell the answers as in the training rows."
                 )
         columns = {index: header for header, target, index in delivered if target == name}
+        if labels.metric == "f1" and classes and len(classes) == 2:
+            guessed = np.eye(2)[(entry.cells[columns[None]] == classes[1]).to_numpy(int)]
+            scores.append(_measure("f1", (truth == classes[1]).to_numpy(int), guessed))
+            continue
         if METRICS[labels.metric].takes != "probabilities":
             scores.append(_column_score(labels.metric, truth, entry, columns[None]))
             continue
@@ -180,6 +238,10 @@ def _own_score(source: Source, options: TableOptions, entry: TextTable) -> tuple
             shares = np.pad(shares, ((0, 0), (0, 1)))
         scores.append(_measure(labels.metric, indexes, shares))
     return labels.metric, float(np.mean(scores))
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
 
 
 def _check_shape(entry: TextTable, columns: list[str], rows: int) -> None:
@@ -198,15 +260,20 @@ def _column_score(metric: str, truth: pd.Series, entry: TextTable, name: str) ->
     if METRICS[metric].takes == "probabilities":
         indexes, _ = _class_indexes(truth)
         return _measure(metric, indexes, _probabilities(entry, [name]))
-    indexes, count = _class_indexes(pd.concat([truth, entry.cells[name]]))
+    if METRICS[metric].takes == "text":
+        return _measure(metric, truth.to_numpy(), entry.cells[[name]].to_numpy())
+    labels = pd.concat([truth, entry.cells[name]])
+    amounts = _numbers_if_all_are(labels)
+    if amounts.dtype == float and (amounts % 1).any() and not (amounts.iloc[: len(truth)] % 1).any():
+        _reject(entry, f"{name!r} has fractions where classes are wanted")
+    indexes, count = _class_indexes(labels)
     true, guessed = np.split(indexes, 2)
     return _measure(metric, true, guessed[:, None] if metric == "accuracy" else np.eye(count)[guessed])
 
 
 def _class_indexes(labels: pd.Series) -> tuple[Array, int]:
     """Each label's class, and the number of classes. Labels are ordered as numbers if they all are."""
-    numbers = pd.to_numeric(labels, errors="coerce")
-    indexes, classes = pd.factorize(labels if numbers.isna().any() else numbers, sort=True)
+    indexes, classes = pd.factorize(_numbers_if_all_are(labels), sort=True)
     return indexes, len(classes)
 
 
@@ -229,7 +296,6 @@ def _probabilities(entry: TextTable, columns: list[str]) -> Array:
 
 def _measure(metric: str, truth: Array, predicted: Array) -> float:
     if not len(truth) or not np.isfinite(score := METRICS[metric].measure(truth, predicted)):
-        raise EventflowError(
-            f"The test answers have fewer than two values, so {metric} is undefined on them."
-        )
+        cause = "hold a zero" if metric == "mape" else "have fewer than two values"
+        raise EventflowError(f"The test answers {cause}, so {metric} is undefined on them.")
     return score

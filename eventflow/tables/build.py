@@ -15,55 +15,75 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.core.values import Caution, TableOptions
-from eventflow.tables import assets, leaks
-from eventflow.tables.cleaning import Cleaner, clean_like
+from eventflow.core.values import Caution, TableOptions, TaskInfo
+from eventflow.tables import assets, competitions, leaks
+from eventflow.tables.arranging import Rows, arrange, fingerprint
+from eventflow.tables.cautions import coded_features, table_cautions
+from eventflow.tables.cleaning import Cleaner
+from eventflow.tables.dates import with_even_times
 from eventflow.tables.describing import feature_kinds, write_texts
-from eventflow.tables.forms import delivery, output_columns, write_delivery_rows, write_sample
-from eventflow.tables.labels import Labels
+from eventflow.tables.forms import (
+    delivery,
+    formula_notices,
+    output_columns,
+    write_delivery_rows,
+    write_sample,
+)
+from eventflow.tables.matching import Training, clean_like, is_respelled
+from eventflow.tables.memory import memory_errors
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.problem import Problem, read_problem
 from eventflow.tables.reading import listing
+from eventflow.tables.salt import new_salt
 from eventflow.tables.sources import locate, source_files
-from eventflow.tables.splitting import SEARCH, TRAIN, secret_random, split
+from eventflow.tables.splitting import SEARCH
 from eventflow.tables.submission import Array, Form
 
+WRITTEN_CELLS = 400_000  # At a time, since writing makes a Python object of each.
 
-@dataclass
-class Rows:
-    """All rows, the labelled ones first and then the user's test rows, and where each of them goes."""
 
-    cells: pd.DataFrame  # Clean text: the key, features, group, time and targets.
-    parts: Array  # Of the labelled rows.
-    groups: Array
-    train: Array  # Places in `cells`, in the order of train.csv; likewise the next two.
-    test: Array
-    kept_back: Array
-    keys: Array
+@dataclass(frozen=True)
+class Built:
+    notices: list[str]
+    cautions: list[Caution]
+    salt: str | None
 
 
 def build_package(
-    source: Path, options: TableOptions, seed: int, into: Path
-) -> tuple[list[str], list[Caution]]:
-    """Write the package into a new or empty folder. Returns the notices and the cautions for the user."""
-    problem = read_problem(locate(source), options)
-    for folder in ("data", "private"):
-        (into / folder).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=into) as scratch:
-        entries = source_files(source) if problem.source.folder else {}
-        entries = {name: path for name, path in entries.items() if not into.resolve().is_relative_to(path)}
-        _write_package(problem, assets.list_files(entries, Path(scratch)), seed, into)
+    source: Path, options: TableOptions, seed: int, into: Path, earlier: TaskInfo | None = None
+) -> Built:
+    """Write the package into a new or empty folder.
+
+    That of an `earlier` run is built with its recorded salt. A run of release 0.1.0 has none, and its package
+    is laid out as it was then, so that it matches the recorded fingerprints.
+    """
+    with memory_errors(source):
+        problem = read_problem(locate(source), options)
+        salt = earlier.salt if earlier else new_salt(fingerprint(problem.labels, seed))
+        if salt and not problem.group and not problem.time:
+            problem.group = competitions.known_group(problem.source, problem.train, problem.test)
+            if problem.group:
+                problem.notices.append(f"Rows with the same {problem.group!r} stay on one side of the split.")
+        for folder in ("data", "private"):
+            (into / folder).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=into) as scratch:
+            entries = source_files(source) if problem.source.folder else {}
+            entries = {
+                name: path for name, path in entries.items() if not into.resolve().is_relative_to(path)
+            }
+            _write_package(problem, assets.list_files(entries, Path(scratch)), seed, salt, into)
     tables = [table for table in (problem.train, problem.test) if table]
-    return [*(notice for table in tables for notice in table.notices), *problem.notices], problem.cautions
+    notices = [*(notice for table in tables for notice in table.notices), *problem.notices]
+    return Built(notices, problem.cautions, salt)
 
 
-def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Path) -> None:
+def _write_package(problem: Problem, files: dict[str, Path], seed: int, salt: str | None, into: Path) -> None:
     labels = problem.labels
     data = into / "data"
     private = into / "private"
     found = _find_assets(problem, list(files))
     named = {pattern: asset.column for pattern, asset in found[0].items()}
-    cleaner = Cleaner(problem.train)
+    cleaner = Cleaner(problem.train, problem.missing)
     features = {name: cleaner.kind(name) for name in problem.features if name not in named.values()}
     if not features and not named:
         raise EventflowError(
@@ -72,9 +92,11 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Pa
     if features:
         problem.notices.append(" ".join(feature_kinds(features, 8)))
     key = _key_name(problem, list(features))
-    rows = _arrange(problem, _clean_rows(problem, cleaner, features), key, seed)
-    if leaking := leaks.leaking_features(rows.cells.iloc[: len(rows.parts)], features, labels):
-        problem.cautions.append(Caution(kind="leak", message=" ".join(leaking)))
+    cells = _clean_rows(problem, cleaner, features)
+    problem.notices += coded_features(cells, features)
+    own_files = [{row: files[name] for row, name in asset.files.items()} for asset in found[0].values()]
+    rows = arrange(problem, cells, own_files, key, seed, salt)
+    problem.cautions += table_cautions(problem, cells, features, rows.parts)
     patterns = _write_assets(problem, found, files, rows, key, data)
     others = _write_other_files(problem, found, files, data)
     delivered, copied = delivery(problem)
@@ -87,13 +109,17 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Pa
         patterns,
         len(rows.test),
         delivered,
+        # A competition's entry is read by its grader, which needs every cell as it is.
+        escapes_formulas=bool(salt) and not problem.source.competition,
     )
     _write_tables(problem, rows, list(features), form, into)
-    if problem.test:
-        write_delivery_rows(rows.keys[len(rows.parts) :], copied, private)
-    else:
+    keys = rows.keys[len(rows.parts) :]
+    if not problem.test:
         wanted = np.sort(rows.kept_back)
-        write_delivery_rows(rows.keys[wanted], copied.iloc[wanted], private)
+        keys = rows.keys[wanted]
+        copied = copied.iloc[wanted]
+    write_delivery_rows(keys, copied, private)
+    problem.notices += formula_notices(form, copied)
     inputs = {
         "id": problem.id,
         "habits": cleaner.habits,
@@ -101,8 +127,12 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, into: Pa
         "has_test_rows": bool(problem.test),
         "other_files": others,
     }
+    if salt:
+        inputs |= {"missing": problem.missing, "separator": problem.train.separator}
     (private / "inputs.json").write_text(json.dumps(inputs))
     columns = _describe_columns(problem, form, features, rows)
+    if rows.has_duplicates and not named:
+        columns["duplicates"] = True
     (data / "columns.json").write_text(json.dumps(columns, indent=1))
     write_texts(problem.source, columns, sorted({name.split("/")[0] for name in others}), into)
 
@@ -137,7 +167,18 @@ def _key_name(problem: Problem, features: list[str]) -> str:
 
 def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) -> pd.DataFrame:
     kinds = features | {name: cleaner.kind(name) for name in (problem.group, problem.time) if name}
-    columns = {name: cleaner.clean(name, kind, strict=name == problem.time) for name, kind in kinds.items()}
+    train = problem.train
+    columns = {}
+    for name, kind in kinds.items():
+        columns[name] = cleaner.clean(name, kind, strict=name == problem.time)
+        if kind == "category" and is_respelled(columns[name].nunique(), problem.labels.kind):
+            columns[name] = cleaner.in_one_spelling(name, columns[name])
+        if name not in (problem.id, problem.time):
+            train.cells[name] = columns[name]  # Frees the text as it was typed.
+    if coded := {name: count for name, count in cleaner.coded.items() if count}:
+        problem.notices.append(f"--missing empties {sum(coded.values()):,} cells of {listing(coded, 8)}.")
+    elif problem.missing:
+        problem.notices.append("No feature holds a --missing code.")
     if time := problem.time:
         unordered = columns[time].index[(columns[time] == "") | (kinds[time] not in ("number", "date"))]
         if len(unordered):
@@ -145,76 +186,36 @@ def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) ->
                 f"{problem.train.cite(time, unordered[0])}, and --time-column needs a number or a date "
                 "such as 2024-01-31 in every row. Correct the cell, or name another column."
             )
-    frames = [pd.DataFrame(columns | dict(problem.labels.values.items()))]
+    cells = pd.DataFrame(columns | dict(problem.labels.values.items()), copy=False).reset_index(drop=True)
     if problem.test:
-        frames.append(clean_like(frames[0], Cleaner(problem.test, cleaner.habits), features))
-    cells = pd.concat(frames, ignore_index=True).fillna("")
-    return with_even_dates(cells, kinds)
+        training = Training(
+            cells, cleaner.habits, problem.missing, train.separator, problem.group, problem.labels.kind
+        )
+        new = clean_like(training, problem.test, features).reindex(columns=cells.columns, fill_value="")
+        cells = pd.concat([cells, new], ignore_index=True)
+    return with_even_times(cells, kinds)
 
 
-def with_even_dates(cells: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
-    """Give all the dates of a column a time of day if one has it, so that one format reads them."""
-    for name, kind in kinds.items():
-        if kind == "date" and (lengths := cells[name].str.len()).max() > 10:
-            cells[name] = cells[name].mask(lengths == 10, cells[name] + " 00:00:00")
-    return cells
-
-
-def _arrange(problem: Problem, cells: pd.DataFrame, key: str, seed: int) -> Rows:
-    count = len(problem.labels.values)
-    random = secret_random(problem.labels, seed)
-    groups = None
-    times = None
-    if problem.group:
-        groups = pd.factorize(cells[problem.group][:count])[0]
-    if problem.time:
-        moments = cells[problem.time][:count]
-        numbers = pd.to_numeric(moments, errors="coerce")
-        times = pd.factorize(moments if numbers.isna().any() else numbers, sort=True)[0]
-    parts = split(problem.labels, groups, times, random)
-    order = random.permutation(count)
-    if times is not None:
-        order = order[np.argsort(times[order], stable=True)]
-    train = order[parts[order] == TRAIN]
-    kept_back = order[parts[order] != TRAIN]
-    test = random.permutation(np.concatenate([kept_back, np.arange(count, len(cells))]))
-    keys = np.argsort(np.concatenate([test, train])) + 1
-    problem.notices += _split_notices(problem.labels, parts, kept_back)
-    cells = pd.concat([pd.Series(keys, name=key), cells], axis=1)
-    return Rows(cells, parts, np.arange(count) if groups is None else groups, train, test, kept_back, keys)
-
-
-def _split_notices(labels: Labels, parts: Array, kept_back: Array) -> list[str]:
-    search = int((parts == SEARCH).sum())
-    sizes = (
-        f"Of {len(parts):,} labelled rows, {search:,} are kept back for the search score and "
-        f"{len(kept_back) - search:,} for the holdout score."
-    )
-    if search < 30:
-        sizes += " So few rows give noisy scores."
-    notices = [sizes]
-    for name, classes in labels.classes.items():
-        scored = set(labels.values[name].iloc[kept_back])
-        if unscored := [label for label in classes if label not in scored]:
-            notices.append(
-                f"No kept-back row has {name!r} = {listing(unscored, 5)}, so the scores say nothing of that."
-            )
-    return notices
+def _write_csv(cells: pd.DataFrame, places: Array, path: Path) -> None:
+    """These rows, in this order."""
+    step = max(1, WRITTEN_CELLS // len(cells.columns))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for start in range(0, len(places), step):
+            cells.take(places[start : start + step]).to_csv(file, index=False, header=start == 0)
 
 
 def _write_tables(problem: Problem, rows: Rows, features: list[str], form: Form, into: Path) -> None:
     data = into / "data"
     private = into / "private"
     kept = rows.kept_back
-    rows.cells.iloc[rows.train].to_csv(data / "train.csv", index=False)
-    rows.cells.iloc[kept].to_csv(private / "kept_back.csv", index=False)
+    _write_csv(rows.cells, rows.train, data / "train.csv")
+    _write_csv(rows.cells, kept, private / "kept_back.csv")
     # A group or time that only labelled rows have would mark the kept-back ones, so it is left empty.
     header = [name for name in rows.cells if name not in form.outputs]
-    test = rows.cells.iloc[rows.test][[form.id, *features]].reindex(columns=header)
-    test.to_csv(data / "test.csv", index=False)
+    _write_csv(rows.cells[[form.id, *features]].reindex(columns=header), rows.test, data / "test.csv")
     parts = np.where(rows.parts[kept] == SEARCH, "search", "holdout")
     answers = pd.DataFrame({"key": rows.keys[kept], "part": parts, "group": rows.groups[kept]})
-    truth = problem.labels.truth().iloc[kept].reset_index(drop=True)
+    truth = problem.labels.truth.iloc[kept].reset_index(drop=True)
     pd.concat([answers, truth], axis=1).to_csv(private / "answers.csv", index=False)
     form.save(private)
     write_sample(form, data)

@@ -1,233 +1,227 @@
 """Tells what a column holds, and spells its numbers and dates in one way, however they were typed."""
 
-import re
+from collections.abc import Callable, Sequence
+from datetime import date
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.tables.reading import TextTable
+from eventflow.tables import dates, numbers, spelling
+from eventflow.tables.conventions import Votes
+from eventflow.tables.reading import TextTable, listing
 
 # These mean "no value" among numbers and dates. Among words they are words: NA is also Namibia.
-MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "-", "--", "?", ".", "#div/0!"]
+MISSING = [
+    *("", "na", "n/a", "nan", "nat", "<na>", "null", "\\n", "none", "-", "--", "?", "."),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"),
+]
 INFINITE = ["inf", "-inf", "+inf", "infinity", "-infinity"]
-NUMBERS = {
-    ".": r"[+-]?((\d+|[1-9]\d{0,2}(,\d\d)*(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?",
-    ",": r"[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?",
-}
-# Most columns are all of this form, and skip the slower steps.
-PLAIN = r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d\d?)?"
-CURRENCY = "[$€£¥₹]|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD"
-LOCAL_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d\d)((?:[ T,].*)?)$"
-MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
-DATE = (
-    r"(\d{4}[./-]\d{1,2}[./-]\d{1,2}|\d{1,2}[./-]\d{1,2}[./-](\d{4}|\d\d)"
-    rf"|\d{{1,2}}[ -]{MONTH}[ -]\d{{2,4}}|{MONTH} \d{{1,2}},? \d{{4}})(,?[ T]\d{{1,2}}:[\w :.+-]*)?"
-    r"|\d{8}T?\d{6}Z|\d{4}-(0[1-9]|1[0-2])"
-)
 SAMPLE_ROWS = 2000
-MAX_LEVELS = 100  # In a category with more levels, unseen values are normal and get no notice.
 MOSTLY = 0.9
 
 
 class Cleaner:
-    """Cleans the columns of one file.
+    """Cleans the columns of a training file. Cells that hold one of the codes in `missing` become empty.
 
-    `habits` holds, by column, how an ambiguous form was read: the decimal mark, or whether the day or the
-    month comes first. A test file is given those of the training file.
+    `habits` gathers, by column, how an ambiguous form was read: the decimal mark, or whether the day or the
+    month comes first.
     """
 
-    def __init__(self, table: TextTable, habits: dict[str, str] | None = None) -> None:
+    def __init__(self, table: TextTable, missing: Sequence[str] = ()) -> None:
         self.table = table
-        self.habits = dict(habits or {})
+        self.missing = [code.strip() for code in missing]
+        self.habits: dict[str, str] = {}
+        self.coded: dict[str, int] = {}  # By column, how many cells held a code.
+        # These read other columns, so they keep samples that outlive the cells.
+        self._samples = table.cells.iloc[:: max(1, len(table.cells) // SAMPLE_ROWS)].copy()
 
     def kind(self, column: str) -> str:
         """One of number, date, category and text. A column of mostly numbers is one of numbers."""
-        cells = self.table.cells[column]
-        if cells.str.fullmatch(PLAIN).all():
-            return "number"
-        values = _present(_sample(cells[cells != ""]))
+        cells = self._cells(column)
+        values = present(sample(cells[cells != ""]))
         if values.empty:
             return "category"
         distinct = values.drop_duplicates()
-        if _is_number(_bare(distinct)).mean() >= MOSTLY:
-            return "category" if _are_codes(_present(cells)) else "number"
-        if distinct.str.fullmatch(DATE).mean() >= MOSTLY and self._could_be_dates(distinct):
+        if distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{6}})?").mean() >= MOSTLY and _are_dates(distinct):
+            return "date"
+        if numbers.is_number(numbers.bare(distinct)).mean() >= MOSTLY:
+            is_plain = cells.str.fullmatch(numbers.PLAIN).all()
+            return "category" if not is_plain and numbers.are_codes(present(cells)) else "number"
+        if _are_dates(distinct):
             return "date"
         is_prose = values.str.count(r"\s+").mean() >= 2 or values.str.len().mean() > 40
         return "text" if is_prose and len(distinct) > min(50, len(values) / 2) else "category"
 
     def clean(self, column: str, kind: str, strict: bool = False) -> pd.Series:
         """The column as clean text. A cell that is not of its kind is left empty, or refused if `strict`."""
-        cells = self.table.cells[column]
+        cells = self._cells(column)
         if kind in ("text", "category"):
             cells = cells.str.replace(r"\r\n?", "\n", regex=True).str.replace("\u00a0", " ").str.strip()
-            if strict or not (is_flag := cells.str.fullmatch("true|false", case=False)).any():
-                return cells
-            are_flags = (is_flag | cells.str.lower().isin(MISSING)).all()
-            return cells.str.lower().where(is_flag, "") if are_flags else cells
-        is_plain = kind == "number" and cells.str.fullmatch(PLAIN).all()
-        if is_plain and not cells.str.fullmatch(NUMBERS[","]).all():  # No point is a thousands separator.
-            self.habits[column] = "."
-            texts = cells.astype("float64[pyarrow]").astype("string[pyarrow]").astype(str)
-            return texts.str.removesuffix(".0")
-        values = _present(cells)
-        clean = self._numbers(column, values) if kind == "number" else self._dates(column, values)
-        if len(unread := values.index.difference(clean.index)):
+            return cells if strict else self._words(column, spelling.composed(cells))
+        if kind == "number":
+            values = cells if cells.str.fullmatch(numbers.PLAIN).all() else numbers.bare(present(cells))
+            clean = self._numbers(column, values)
+        else:
+            values = present(cells)
+            values = values[~values.str.fullmatch(dates.NO_DATE)]
+            clean = self._dates(column, values)
+        if len(clean) < len(values):
+            unread = values.index.difference(clean.index)
             fault = f"{self.table.cite(column, unread[0])}, which is no {kind}"
+            if kind == "date" and column in self.habits:
+                fault += f" with the {self.habits[column]} first"
             if strict or clean.empty:
                 raise EventflowError(f"{fault}. Correct that cell, or empty it.")
             self.table.notices.append(f"{fault}. Such cells count as missing ({len(unread)} in all).")
+        if kind == "number" and self.missing:
+            clean = self._without_coded_numbers(column, clean)
         return clean.reindex(cells.index, fill_value="").astype(str)
 
-    def _numbers(self, column: str, values: pd.Series) -> pd.Series:
-        if values.str.fullmatch(r"0|-?[1-9]\d{0,14}").all():
-            return values
-        values = _bare(values)
-        mark = self._decimal_mark(column, values)
-        values = values[values.str.fullmatch(NUMBERS[mark])]
-        values = values.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
-        numbers = values.astype("float64[pyarrow]")
-        texts = numbers[np.isfinite(numbers.astype(float))].astype("string[pyarrow]").astype(str)
-        return texts.str.removesuffix(".0")
-
-    def _decimal_mark(self, column: str, values: pd.Series) -> str:
-        votes = _votes(values)
-        marked = values[values.str.contains("[.,]") & _is_number(values)]
-        if marked.empty:
-            return "."
-        if votes["."] != votes[","]:
-            mark: str | None = max(votes, key=votes.__getitem__)
-        elif self.table.separator != ";" and not marked.str.contains(",").any():
-            mark = self._usual_mark or self.habits.get(column, ".")
-        else:
-            mark = self._usual_mark or self.habits.get(column)
-        if mark is None:
-            raise EventflowError(
-                f"{self.table.cite(column, marked.index[0])}, whose mark may set off decimals or thousands. "
-                "Save the column with no thousands separator and a fourth decimal, or save the file as xlsx."
+    def in_one_spelling(self, column: str, values: pd.Series) -> pd.Series:
+        """Clean categories, where plainly the same ones are merged and nearly the same ones are named."""
+        if merges := spelling.merges(values):
+            pairs = ", ".join(f"{odd[:60]!r} as {usual[:60]!r}" for odd, usual in list(merges.items())[:3])
+            self.table.notices.append(
+                f"In {column!r}, other spellings are read as the usual one ({len(merges)} in all): {pairs}."
             )
-        self.habits[column] = mark
-        return mark
+            values = spelling.replaced(values, merges)
+        if alike := spelling.lookalikes(values):
+            self.table.notices.append(
+                f"In {column!r}, {listing(alike[0], 3)} look alike but count as different values "
+                f"({len(alike)} such in all). If they mean the same, spell them alike."
+            )
+        return values
+
+    def _cells(self, column: str) -> pd.Series:
+        cells = self.table.cells[column]
+        if not self.missing:
+            return cells
+        codes = [*self.missing, *(f"{code}.0" for code in self.missing)]
+        is_coded = cells.str.strip().isin(codes)
+        self.coded[column] = int(is_coded.sum())
+        return cells.mask(is_coded, "")
+
+    def _without_coded_numbers(self, column: str, clean: pd.Series) -> pd.Series:
+        """A code counts in any spelling of its number, such as -200,00."""
+        codes = pd.Series(self.missing, dtype=str)
+        is_coded = clean.isin(numbers.read(codes, ".").combine_first(numbers.read(codes, ",")))
+        self.coded[column] += int(is_coded.sum())
+        return clean[~is_coded]
+
+    def _words(self, column: str, cells: pd.Series) -> pd.Series:
+        """Among true and false, a word such as NA means missing."""
+        if not (is_flag := cells.str.fullmatch("true|false", case=False)).any():
+            return cells
+        are_flags = (is_flag | cells.str.lower().isin(MISSING)).all()
+        return cells.str.lower().where(is_flag, "") if are_flags else cells
+
+    def _numbers(self, column: str, values: pd.Series) -> pd.Series:
+        if values.str.fullmatch(numbers.WHOLE).all():
+            return values
+        votes = numbers.votes(values)
+        if votes.total:
+            self.habits[column] = self._decimal_mark(column, values, votes)
+        return numbers.read(values, self.habits.get(column, "."))
+
+    def _decimal_mark(self, column: str, values: pd.Series, votes: Votes) -> str:
+        if not votes.either.any():
+            return votes.leader
+        if mark := votes.winner() or self._usual_mark:
+            return mark
+        separator = self.table.separator
+        if separator != ";" and not values[votes.either].str.contains(",").any():
+            return "."
+        # A few rows are enough if they agree with the mark that goes with the separator.
+        mark = {",": ".", ";": ","}.get(separator)
+        if mark and votes.count(mark) and not votes.count(votes.other(mark)):
+            return mark
+        raise EventflowError(
+            f"{self.table.cite(column, votes.either.idxmax())}, whose mark may set off decimals or thousands."
+            f"{self._odd_row(column, votes)} Save the column with no thousands separator and a fourth "
+            "decimal, or save the file as xlsx."
+        )
+
+    def _dates(self, column: str, values: pd.Series) -> pd.Series:
+        cells = dates.DateCells(values)
+        moments = self._moments(column, cells).dropna()
+        is_never = moments.dt.year > dates.LAST_REAL_YEAR
+        if is_never.any():
+            self.table.notices.append(
+                f"{self.table.cite(column, is_never.idxmax())}, which stands for no date. "
+                f"Such cells count as missing ({is_never.sum():,} in all)."
+            )
+        return dates.as_text(moments[~is_never]).reindex(moments.index, fill_value="")
+
+    def _moments(self, column: str, cells: dates.DateCells) -> pd.Series:
+        votes = cells.votes()
+        if votes.total:
+            self.habits[column] = self._date_order(column, cells, votes)
+        short_years = cells.short_years()
+        moments = cells.read(self.habits.get(column, "day"), dates.latest_year(short_years))
+        if ((short_years - date.today().year) % 100).between(1, 40).any():
+            years = moments[short_years.index].dt.year
+            self.table.notices.append(
+                f"The two-digit years of {column!r} are read as {years.min():.0f} to {years.max():.0f}. "
+                "If that is wrong, write them with four digits."
+            )
+        return moments
+
+    def _date_order(self, column: str, cells: dates.DateCells, votes: Votes) -> str:
+        if not votes.either.any():
+            return votes.leader
+        if first := votes.winner():
+            return first
+        if cells.is_dotted:
+            return "day"
+        is_mixed = min(map(votes.count, dates.ORDERS)) > 2
+        if not is_mixed and (first := self._usual_order):
+            return first
+        raise self._unknown_order(column, votes)
+
+    def _unknown_order(self, column: str, votes: Votes) -> EventflowError:
+        return EventflowError(
+            f"{self.table.cite(column, votes.either.idxmax())}, and the rows do not settle whether day or "
+            f"month comes first.{self._odd_row(column, votes)} Write dates as 2024-01-31, or start a run "
+            "with --drop for the column."
+        )
+
+    def _odd_row(self, column: str, votes: Votes) -> str:
+        """A sentence on the rows that spoke for a convention, but too few or against each other."""
+        shown = [name for name in votes.only if votes.count(name)]
+        if not shown:
+            return ""
+        cited = self.table.cite(column, votes.only[min(shown, key=votes.count)].idxmax())
+        return f" {cited}, {'unlike other rows' if len(shown) > 1 else 'but that may be a typo'}."
 
     @cached_property
     def _usual_mark(self) -> str | None:
-        """The decimal mark of the file's other numbers, if they agree on one."""
-        samples = [_bare(_present(_sample(cells))) for _, cells in self.table.cells.items()]
-        numeric = [values for values in samples if len(values) and _is_number(values).mean() >= MOSTLY]
-        marks = {mark for values in numeric for mark, count in _votes(values).items() if count}
-        return marks.pop() if len(marks) == 1 else None
+        return self._usual(lambda values: numbers.votes(numbers.bare(values)))
 
-    def _could_be_dates(self, values: pd.Series) -> bool:
-        return any(_parse_dates(values, order).notna().mean() >= MOSTLY for order in ("day", "month"))
+    @cached_property
+    def _usual_order(self) -> str | None:
+        return self._usual(lambda values: dates.DateCells(values).votes())
 
-    def _dates(self, column: str, values: pd.Series) -> pd.Series:
-        values = values[values.str.fullmatch(DATE)]
-        dates = _parse_dates(values, "day")
-        if values.str.match(LOCAL_DATE).any() and not dates.equals(other := _parse_dates(values, "month")):
-            if dates.count() != other.count():
-                self.habits[column] = "day" if dates.count() > other.count() else "month"
-            elif values.str.match(r"\d+\.").all():
-                self.habits[column] = "day"
-            elif column not in self.habits:
-                raise EventflowError(
-                    f"{self.table.cite(column, (dates != other).idxmax())}, and no row shows whether day or "
-                    "month comes first. Write dates as 2024-01-31, or start a run with --drop for the column."
-                )
-            if self.habits[column] != "day":
-                dates = other
-        dates = dates.dropna()
-        return dates.dt.floor("s").astype(str)
+    def _usual(self, vote: Callable[[pd.Series], Votes]) -> str | None:
+        """The convention of the file's columns that clearly have one, if they agree."""
+        columns = (present(cells) for _, cells in self._samples.items())
+        found = {vote(values).winner(among=len(values)) for values in columns if len(values)} - {None}
+        return found.pop() if len(found) == 1 else None
 
 
-def _sample(cells: pd.Series) -> pd.Series:
+def sample(cells: pd.Series) -> pd.Series:
     return cells.iloc[:: max(1, len(cells) // SAMPLE_ROWS)]
 
 
-def _present(cells: pd.Series) -> pd.Series:
+def present(cells: pd.Series) -> pd.Series:
     values = cells.str.strip()
     return values[~values.str.lower().isin(MISSING + INFINITE)]
 
 
-def _are_codes(values: pd.Series) -> bool:
-    """Whether digits are codes: a float would lose leading zeros or a 16th digit. A rare zero is a typo."""
-    padded = values.str.fullmatch(r"0\d+")
-    is_fixed_width = padded.any() and (values.str.len() == values[padded].str.len().max()).mean() > 0.99
-    return bool(is_fixed_width or padded.mean() > 0.05 or values.str.fullmatch(r"\d{16,}").any())
-
-
-def _bare(values: pd.Series) -> pd.Series:
-    """Numbers without currency or spaces between thousands. A percentage is a fraction, as in a workbook."""
-    if not values.str.contains(r"[^0-9.,eE+-]|-$").any():
-        return values
-    values = values.str.normalize("NFKC").str.replace("\u2212", "-")
-    values = values.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(r"^(.+)-$", r"-\1", regex=True)
-    is_percent = values.str.contains("%")
-    values = values.str.replace(f" *(%|{CURRENCY}) *", "", regex=True)
-    grouped = values.str.fullmatch("[+-]?\\d{1,3}([ '\u2019]\\d{3})+([.,]\\d*)?")
-    values = values.mask(grouped, values.str.replace(r"[^\d.,+-]", "", regex=True))
-    return values.mask(is_percent, values + "e-2")
-
-
-def _is_number(values: pd.Series) -> pd.Series:
-    return values.str.fullmatch(NUMBERS["."]) | values.str.fullmatch(NUMBERS[","])
-
-
-def _votes(values: pd.Series) -> dict[str, int]:
-    """For each decimal mark, how many values can be read with that mark alone."""
-    point, comma = (values.str.fullmatch(NUMBERS[mark]) for mark in ".,")
-    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
-
-
-def _parse_dates(values: pd.Series, first: str) -> pd.Series:
-    """Dates in UTC. `first` says whether the day or the month leads in 01/02/2024."""
-
-    def year_first(match: re.Match[str]) -> str:
-        if first == "day":
-            day, month, year, rest = match.groups()
-        else:
-            month, day, year, rest = match.groups()
-        if len(year) == 2:
-            year = ("20" if year < "69" else "19") + year
-        return f"{year}-{month}-{day}{rest}" if int(month) <= 12 else ""
-
-    if values.str.match(LOCAL_DATE).any():
-        values = values.str.replace(LOCAL_DATE, year_first, regex=True)
-    dates = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-    if dates.isna().any():
-        rest = pd.to_datetime(values[dates.isna()], format="mixed", errors="coerce", utc=True)
-        dates = dates.fillna(rest.dt.as_unit("us"))
-    return dates.dt.tz_localize(None)
-
-
-def clean_like(known: pd.DataFrame, cleaner: Cleaner, features: dict[str, str]) -> pd.DataFrame:
-    """New rows, spelled as the `known` ones. A column that mostly differs is named, as it may be misread."""
-    table = cleaner.table
-    columns = {}
-    for name, kind in features.items():
-        old = known[name][known[name] != ""]
-        new = cleaner.clean(name, kind)
-        is_usual = pd.Series()
-        how = ""
-        if kind == "category" and len(levels := old.unique().tolist()) <= MAX_LEVELS:
-            new = respelled(new, levels)
-            is_usual = new[new != ""].isin(levels)
-            how = "do not occur in"
-        elif kind == "number" and len(numbers := _sample(old).astype(float)):
-            given = _sample(new[new != ""]).astype(float)
-            is_usual = given.between(numbers.min(), numbers.max())
-            how = "lie outside the range of"
-        if len(is_usual) and is_usual.mean() < 0.5:
-            table.notices.append(
-                f"{table.cite(name, is_usual.idxmin())}. Most values of that column {how} the training rows, "
-                "so check their spelling and units."
-            )
-        columns[name] = new
-    return pd.DataFrame(columns, index=table.cells.index)
-
-
-def respelled(values: pd.Series, levels: list[str]) -> pd.Series:
-    """A value that differs from a level only in letter case becomes that level."""
-    found = values.str.casefold().map({level.casefold(): level for level in levels})
-    return values.where(values.isin(levels) | found.isna(), found)
+def _are_dates(distinct: pd.Series) -> bool:
+    distinct = distinct[~distinct.str.fullmatch(dates.NO_DATE)]
+    if not distinct.str.contains(r"\d\d").mean() >= MOSTLY:
+        return False
+    cells = dates.DateCells(distinct)
+    readable = cells.read("day", 2068).notna() | cells.read("month", 2068).notna()
+    return bool(readable.mean() >= MOSTLY)

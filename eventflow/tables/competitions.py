@@ -27,10 +27,24 @@ LITE = {
     "rmsle": "nomad2018-predict-transparent-conductors",
     "qwk": "aptos2019-blindness-detection",
 }
+# Competitions whose rows come in groups that a split must keep whole.
+GROUPS = {
+    "ranzcr-clip-catheter-line-classification": "PatientID",
+    "siim-isic-melanoma-classification": "patient_id",
+    "text-normalization-challenge-english-language": "sentence_id",
+    "text-normalization-challenge-russian-language": "sentence_id",
+}
 PHRASES = {
     "rmsle": r"root mean squared? log|\brmsle\b",
     "rmse": r"root mean squared? error|\b(mc)?rmse\b",
     "mae": r"(?<!log of the )mean absolute error",
+    "wape": r"weighted (mean )?absolute percent|\bwm?ape\b",
+    "mape": r"(?<!symmetric )(?<!weighted )mean absolute percent|\bmape\b",
+    "pearson": r"\bpearson",
+    "spearman": r"\bspearman",
+    "mcc": r"matthews correlation",
+    "average_precision": r"area under the precision",
+    "word_jaccard": r"word level jaccard",
     "r2": r"coefficient of determination|\br\^?2\b",
     "log_loss": r"(?<!weighted )log(arithmic)? ?loss",
     "roc_auc": r"area under the (roc|receiver)|(?<!weighted )\bauc\b",
@@ -45,6 +59,16 @@ def no_label_table(source: Source, cause: str) -> EventflowError:
         f"Cannot run {source.name} as a table: {cause}. If a column holds the labels, give --target. "
         f"Otherwise make a task package: eventflow task new DIR --from {source.competition or source.folder}"
     )
+
+
+def known_group(source: Source, train: TextTable, test: TextTable | None) -> str | None:
+    """The column that groups a known competition's rows, if there is one."""
+    group = train.find(GROUPS[source.name]) if source.competition and source.name in GROUPS else None
+    if group == "sentence_id" and test and group in test.cells:
+        # Both files number their sentences from 0, and kept-back sentences will stand among the test ones.
+        first_free = train.cells[group].astype("int64[pyarrow]").max() + 1
+        test.cells[group] = (test.cells[group].astype("int64[pyarrow]") + first_free).astype(str)
+    return group
 
 
 def lite_metric(source: Source) -> str | None:

@@ -87,6 +87,10 @@ def _facts(columns: dict[str, Any], others: list[str]) -> list[str]:
         facts.append(
             f"The scored rows share no `{columns['group']}` with the training rows. Validate by group."
         )
+    if columns.get("duplicates"):
+        facts.append(
+            "Some rows have the same features, but no scored row has a copy in training. Validate so."
+        )
     if columns["time"]:
         latest = "groups begin last" if columns["group"] else "rows are the latest"
         facts.append(f"The scored {latest} by `{columns['time']}`. Validate forward in time.")
@@ -100,6 +104,8 @@ def _outputs(columns: dict[str, Any]) -> str:
     text = f"probabilities, never labels, under {names}. A target's columns sum to 1 in each row."
     if any(len(outputs) == 1 for outputs in columns["outputs"].values()):
         text += " A target with one column takes the probability of its second class."
+    if METRICS[columns["metric"]].scores_one_class and columns["kind"] == "binary":
+        text += f" The scored class is {next(iter(columns['classes'].values()))[1]!r}."
     if METRICS[columns["metric"]].takes == "labels":
         rule = "class nearest to the mean class index" if columns["metric"] == "qwk" else "likeliest class"
         text += f" The metric takes the {rule}."

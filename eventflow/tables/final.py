@@ -1,26 +1,20 @@
-"""The file operations behind a table run's final answer: blend, rerun, deliver, predict and rebuild."""
+"""The file operations behind a table run's final answer: blend, rerun, deliver and rebuild."""
 
 import json
 import os
 import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from eventflow.core.budget import BLEND_MEMBERS
 from eventflow.core.errors import EventflowError
-from eventflow.tables import assets, submission
-from eventflow.tables.build import with_even_dates
-from eventflow.tables.cleaning import Cleaner, clean_like
-from eventflow.tables.forms import own_form, write_sample
+from eventflow.tables import submission
 from eventflow.tables.metrics import METRICS
-from eventflow.tables.reading import TextTable, listing, read_table
 from eventflow.tables.scoring import Answers
-from eventflow.tables.submission import Array, Form, InvalidSubmission, asset_path, link
+from eventflow.tables.submission import Array, Form, InvalidSubmission
 from eventflow.tasks.kind import Blend
 from eventflow.tasks.listing import walk
 
@@ -33,25 +27,6 @@ MAX_KEPT_DATA_BYTES = 100 * 2**20
 MAX_KEPT_DATA_FILES = 5000
 
 
-@dataclass(frozen=True)
-class NewRows:
-    form: Form
-    ids: pd.DataFrame
-    notices: list[str]
-
-    def fault(self, artifact: Path) -> str | None:
-        try:
-            submission.read_predictions(artifact, self.form)
-        except InvalidSubmission as error:
-            return f"its output is invalid: {error}"
-        return None
-
-    def deliver(self, weights: dict[Path, float], out: Path) -> None:
-        rows = [[str(key), *ids] for key, ids in enumerate(self.ids.to_numpy().tolist(), 1)]
-        mixed = submission.average(list(weights), list(weights.values()), self.form)
-        submission.deliver(mixed, self.form, rows, out)
-
-
 class TablePackage:
     """A package that `build_package` wrote. Nothing here changes it."""
 
@@ -60,7 +35,6 @@ class TablePackage:
         self._private = folder / "private"
         self._answers = Answers(self._private)
         self._form = self._answers.form
-        self._inputs = json.loads((self._private / "inputs.json").read_bytes())
 
     def blend(self, candidates: Sequence[Path]) -> Blend:
         """Greedy selection with replacement, on the search and holdout rows pooled."""
@@ -104,10 +78,14 @@ class TablePackage:
             new = submission.read_predictions(after, self._form)
         except InvalidSubmission as error:
             return f"its output is invalid: {error}"
-        earlier = _read(before, self._form)
+        users = np.delete(np.arange(len(new)), self._answers.places)
+        return self.drift(before, users, new[users])
+
+    def drift(self, scored: Path, rows: Array, new: Array) -> str | None:
+        """How `new` differs from these rows of a scored output by more than training again explains."""
+        earlier = _read(scored, self._form)
         places = self._answers.places
-        old = np.delete(earlier, places, axis=0)
-        new = np.delete(new, places, axis=0)
+        old = earlier[rows]
         if not len(old):
             return None
         if self._form.kind == "label":
@@ -132,87 +110,6 @@ class TablePackage:
         """The user's test rows in their order and form; with no test file, the kept-back rows."""
         _, *rows = submission.read_rows(self._private / "rows.csv")
         submission.deliver(_read(artifact, self._form), self._form, rows, out)
-
-    def view_for(self, rows: Path, into: Path) -> NewRows:
-        """Write a data view with all labelled rows for training, and the rows of a new file to predict."""
-        columns = json.loads((self._data / "columns.json").read_bytes())
-        id_column = self._inputs["id"]
-        key = self._form.id
-        features = columns["features"]
-        table = self._read_new_rows(rows, features)
-        known = [self._data / "train.csv", self._private / "kept_back.csv"]
-        train = pd.concat(pd.read_csv(path, dtype=str, na_filter=False) for path in known)
-        test = clean_like(train, Cleaner(table, self._inputs["habits"]), features)
-        files = self._new_assets(table)
-        count = len(test)
-        if id_column not in table.cells and (gaps := test.index[-1] - test.index[0] + 1 - count):
-            table.notices.append(f"Empty rows of {rows.name} get no row in the output ({gaps} in all).")
-        cells = pd.concat([test.reindex(columns=list(train)), train], ignore_index=True)
-        cells = with_even_dates(cells.fillna("").astype(str), features)
-        cells[key] = np.arange(1, len(cells) + 1)
-        into.mkdir(parents=True, exist_ok=True)
-        cells[count:].to_csv(into / "train.csv", index=False)
-        cells[:count].drop(columns=columns["targets"]).to_csv(into / "test.csv", index=False)
-        counts = {"train_rows": len(train), "test_rows": count}
-        (into / "columns.json").write_text(json.dumps(columns | counts))
-        for name in self._inputs["other_files"]:
-            link(self._data / name, into / name)
-        for pattern in self._form.assets:
-            assets.copy_assets(files[pattern], pattern, key, "test", into)
-            self._link_training_assets(pattern, train[key].tolist(), count + 1, into)
-        ids = table.cells[[id_column] if id_column in table.cells else []]
-        delivered = own_form(next(iter(ids), None), columns["targets"], self._form.classes)
-        form = replace(self._form, test_rows=count, delivered=delivered)
-        write_sample(form, into)
-        return NewRows(form, ids, table.notices)
-
-    def _read_new_rows(self, rows: Path, features: Collection[str]) -> TextTable:
-        """The new file, with its columns spelled as in training. It must have every one that is needed."""
-        table = read_table(rows)
-        id_column = self._inputs["id"]
-        needed = list(dict.fromkeys([*features, *self._inputs["assets"].values()]))
-        table.adopt_names([*needed, id_column] if id_column else needed)
-        if absent := [name for name in needed if name not in table.cells]:
-            raise EventflowError(
-                f"{rows} lacks {listing(absent)}, which the model was trained on. "
-                "Add these columns; their cells may be empty."
-            )
-        return table
-
-    def _link_training_assets(self, pattern: str, old_keys: list[str], first_key: int, into: Path) -> None:
-        """Link the labelled rows' files under their new keys, which count from `first_key`."""
-        key = self._form.id
-        for new, old in enumerate(old_keys, first_key):
-            split = "test" if int(old) <= self._form.test_rows else "train"
-            if (file := self._data / asset_path(pattern, key, split, old)).exists():
-                link(file, into / asset_path(pattern, key, "train", new))
-
-    def _new_assets(self, table: TextTable) -> dict[str, dict[int, Path]]:
-        """The new rows' files by pattern and key. They lie in folders beside the table, of any name."""
-        if not self._form.assets:
-            return {}
-        folder = table.path.resolve().parent
-        files = assets.list_files({entry.name: entry for entry in folder.iterdir() if entry.is_dir()}, folder)
-        found = assets.find_assets(list(files), table, list(set(self._inputs["assets"].values())), "test")
-        by_pattern: dict[str, dict[int, Path]] = {}
-        for pattern in self._form.assets:
-            wanted = pattern.replace("{" + self._form.id + "}", assets.KEY)
-            alike = [name for name in found if name.endswith(wanted[wanted.index(assets.KEY) :])]
-            matched = {}
-            if alike:
-                closest = wanted if wanted in alike else alike[0]
-                matched = found[closest].files
-            keys = enumerate(table.cells.index, 1)
-            by_pattern[pattern] = {key: files[matched[row]] for key, row in keys if row in matched}
-        if not any(by_pattern.values()):
-            raise EventflowError(
-                f"The model needs each row's files, as in {self._form.assets[0]}, and {folder} has none for "
-                f"the rows of {table.path.name}. Put them in a folder beside it, named as for training."
-            )
-        having = {key for found in by_pattern.values() for key in found}
-        if bare := [str(row) for key, row in enumerate(table.cells.index, 1) if key not in having]:
-            table.notices.append(f"These rows of {table.path.name} have no files: {listing(bare, 5)}.")
-        return by_pattern
 
     def write_rebuild(
         self, result: Path, members: Sequence[tuple[str, str, float]], refitted: Collection[str], home: Path

@@ -10,7 +10,7 @@ from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import listing
-from eventflow.tables.submission import Array, Form, write_predictions
+from eventflow.tables.submission import Array, Form, as_text, write_predictions
 
 Delivered = list[tuple[str, str | None, int | None]]
 
@@ -73,6 +73,19 @@ def _sample_form(problem: Problem, header: list[str]) -> Delivered:
             f"{labels.metric}. Give another --target or --metric, or use `eventflow task new DIR --from`."
         )
     return [(name, targets.get(name), index if name in targets else None) for name in header]
+
+
+def formula_notices(form: Form, copied: pd.DataFrame) -> list[str]:
+    """A notice if an id or a class will be delivered with a quote in front."""
+    texts = [label for classes in form.classes.values() for label in classes]
+    for _, cells in copied.select_dtypes(exclude="number").items():
+        texts += cells[cells.str.match(r"\s*[=+@-]")].tolist()
+    formulas = [text for text in texts if as_text(text) != text]
+    if not formulas or not form.escapes_formulas:
+        return []
+    return [
+        f"A spreadsheet would run {listing(formulas, 3)} as a formula, so the output has a ' before each."
+    ]
 
 
 def write_delivery_rows(keys: Array, copied: pd.DataFrame, folder: Path) -> None:

@@ -13,7 +13,8 @@ from eventflow.compute.cleanup import remove
 from eventflow.core.errors import EventflowError
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
-from eventflow.core.values import Caution, Value
+from eventflow.core.values import Caution, TaskInfo, Value
+from eventflow.tables.salt import key_file
 from eventflow.tables.sources import competition_folder, is_table_source, read_settings, table_files
 from eventflow.tasks.kind import Combiner, TaskKind, is_package
 from eventflow.tasks.package import Task, load_package
@@ -24,11 +25,12 @@ class _Build(Value, frozen=True, kw_only=True):
 
     notices: tuple[str, ...]
     cautions: tuple[Caution, ...] = ()
+    salt: str | None = None
 
 
 class TableKind(TaskKind):
     name = "table"
-    looks_like = "a CSV, TSV, Parquet or xlsx file, a folder with train.*, or a prepared competition"
+    looks_like = "a CSV, TSV, Parquet, JSON or xlsx file, a folder with train.*, or a prepared competition"
 
     def recognizes(self, path: Path, options: Options) -> bool:
         given = [name for name, value in msgspec.structs.asdict(options.table).items() if value]
@@ -37,17 +39,13 @@ class TableKind(TaskKind):
                 f"--{given[0].replace('_', '-')} is for tables, but {path} is a task package, "
                 "whose evaluator does the scoring. Leave the option out."
             )
-        return not is_package(path) and is_table_source(path)
+        return not is_package(path) and is_table_source(path, has_target=bool(options.table.target))
 
     def open(self, path: Path, options: Options, build_dir: Path) -> Task:
-        from eventflow.tables.build import build_package
+        return _build(path, options, build_dir, None)
 
-        remove(build_dir)
-        build_dir.mkdir(parents=True)
-        notices, cautions = build_package(path, options.table, options.seed, build_dir)
-        build = _Build(notices=tuple(notices), cautions=tuple(cautions))
-        (build_dir / "build.json").write_bytes(msgspec.json.encode(build))
-        return _load(path, build_dir, build)
+    def open_as(self, earlier: TaskInfo, path: Path, options: Options, build_dir: Path) -> Task:
+        return _build(path, options, build_dir, earlier)
 
     def reopen(self, path: Path, build_dir: Path) -> Task | None:
         try:
@@ -82,16 +80,33 @@ class TableKind(TaskKind):
         return notes
 
 
+def _build(path: Path, options: Options, build_dir: Path, earlier: TaskInfo | None) -> Task:
+    from eventflow.tables.build import build_package
+
+    remove(build_dir)
+    build_dir.mkdir(parents=True)
+    built = build_package(path, options.table, options.seed, build_dir, earlier)
+    build = _Build(notices=tuple(built.notices), cautions=tuple(built.cautions), salt=built.salt)
+    (build_dir / "build.json").write_bytes(msgspec.json.encode(build))
+    return _load(path, build_dir, build)
+
+
 def _load(path: Path, build_dir: Path, build: _Build) -> Task:
     from eventflow.tables.final import has_test_rows
 
     task = load_package(build_dir)
     tested = has_test_rows(task.root)
     info = msgspec.structs.replace(
-        task.info, table=True, has_test_rows=tested, combinable=True, refittable=tested, predicts=True
+        task.info,
+        table=True,
+        has_test_rows=tested,
+        combinable=True,
+        refittable=tested,
+        predicts=True,
+        salt=build.salt,
     )
     # The true answers of a competition lie beside its public folder.
-    hidden = (*task.hidden, competition_folder(path) or path.resolve())
+    hidden = (*task.hidden, competition_folder(path) or path.resolve(), key_file())
     return dataclasses.replace(
         task,
         info=info,

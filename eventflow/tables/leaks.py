@@ -8,9 +8,10 @@ import pandas as pd
 
 from eventflow.core.errors import EventflowError
 from eventflow.tables.labels import Labels
+from eventflow.tables.numbers import as_floats
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import read_table
-from eventflow.tables.sources import is_table_file
+from eventflow.tables.sources import is_loose_table, is_table_file
 
 RESERVED = ("train.csv", "test.csv", "sample_submission.csv", "columns.json")
 SAMPLE_ROWS = 5000
@@ -26,6 +27,31 @@ def leaking_features(cells: pd.DataFrame, features: dict[str, str], labels: Labe
         for name, kind in features.items()
         if _is_restated(cells[target], cells[name], kind == "number" and labels.kind == "regression")
     ]
+
+
+def row_numbers(cells: pd.DataFrame, features: dict[str, str], labels: Labels) -> list[str]:
+    """A notice for each feature that follows the order of a file which is sorted by its target."""
+    cells = cells.iloc[:: max(1, len(cells) // SAMPLE_ROWS)]
+    notices = []
+    for name in (name for name, kind in features.items() if kind == "number"):
+        if not (cells[name].str.fullmatch(r"\d+").all() and cells[name].is_unique):
+            continue
+        order = np.argsort(as_floats(cells[name]).to_numpy())
+        notices += [
+            f"The feature {name!r} puts the rows in the order of the target {target!r}. If it only numbers "
+            "the rows, the scores will look too good: leave it out with --drop."
+            for target in labels.values
+            if _is_sorted(cells[target].iloc[order], labels.kind == "regression")
+        ]
+    return notices
+
+
+def _is_sorted(target: pd.Series, are_numbers: bool) -> bool:
+    if are_numbers:
+        amounts = as_floats(target)
+        return bool(amounts.is_monotonic_increasing or amounts.is_monotonic_decreasing)
+    codes, classes = pd.factorize(target)
+    return bool(1 < len(classes) < len(target) / 5 and (np.diff(codes) >= 0).all())
 
 
 def _is_restated(target: pd.Series, feature: pd.Series, are_numbers: bool) -> bool:
@@ -46,7 +72,7 @@ def may_hold_labels(name: str, path: Path, problem: Problem) -> bool:
     """Whether a file is named as training data or answers, or is a table with the id or a target."""
     if re.search(r"(?i)(?<![a-z])(train(ing)?|answers?|solutions?|private)(?![a-z])", name):
         return True
-    if not is_table_file(path):
+    if not is_table_file(path) and not is_loose_table(path):
         return False
     try:
         table = read_table(path)

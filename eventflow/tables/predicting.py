@@ -12,16 +12,19 @@ from msgspec.structs import replace
 from eventflow.compute.hardware import probe_pool
 from eventflow.compute.interface import Launch, Sandbox
 from eventflow.core.errors import EventflowError
-from eventflow.core.final_answer import Answer
+from eventflow.core.final_answer import Answer, Candidate
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
+from eventflow.runtime.artifacts import write_artifact
 from eventflow.runtime.final_answer import run_member
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import make_sandbox
 from eventflow.runtime.tasks import checked_task, package_fault
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
-from eventflow.tables.final import TablePackage
+from eventflow.tables.memory import memory_errors
+from eventflow.tables.new_rows import KnownRows, Views
+from eventflow.tables.salt import key_file
 from eventflow.tables.sources import competition_folder, table_files
 from eventflow.tasks.package import Task, load_package
 
@@ -44,33 +47,29 @@ def predict(
         origin = Path(source).absolute()
         _check_destination(out, [rows, *_tables_at(origin)], history.path)
         package = _package(plugins, history, state, source, temp, notify)
-        task = load_package(package)
-        table = TablePackage(package)
-        new = table.view_for(rows, temp / "data")
+        views = Views(package)
+        with memory_errors(rows):
+            new = views.of_new_rows(rows, temp / "data")
         for notice in new.notices:
             notify(notice)
-        sandbox = _sandbox(history, state, task, origin, temp)
-        pool = probe_pool(None, None)
+        members = _Members(
+            history, state, _sandbox(history, state, load_package(package), origin, temp), temp
+        )
+        known = None
         shares = {}
         for member, weight in answer.members:
-            name = member.name
-            notify(f"Training {name}: {member.command}")
-            launch = Launch(
-                id=1,
-                command=member.command or "echo No command was submitted with it; false",
-                timeout_ms=_MEMBER_TIMEOUT_MS,
-                cpus=pool.cpus,
-                gpus=pool.gpus,
-            )
-            output, problem, _ = asyncio.run(
-                run_member(history.blobs, member, launch, sandbox, temp / name, state.task.artifact)
-            )
+            notify(f"Training {member.name}: {member.command}")
+            output, problem = members.run(member, "data")
             if output:
                 problem = new.fault(output)
+            if not problem and not _is_the_baselines(state, member):
+                notify(f"Checking {member.name} on known rows under new keys")
+                known = known or views.of_known_rows(temp / "known")
+                problem = members.key_fault(member, known)
             if output and not problem:
                 shares[output] = weight
             else:
-                notify(f"{name} is left out, as {problem}")
+                notify(f"{member.name} is left out, as {problem}")
         if not shares:
             raise EventflowError(f"No member of the answer could predict {rows}. The reasons are above.")
         with disk_errors(out):
@@ -78,13 +77,63 @@ def predict(
             new.deliver(shares, out)
 
 
+class _Members:
+    """Runs the members of an answer on the views in `temp`."""
+
+    def __init__(self, history: History, state: RunState, sandbox: Sandbox, temp: Path) -> None:
+        self._blobs = history.blobs
+        self._artifact = state.task.artifact
+        self._seed = state.options.seed
+        self._sandbox = sandbox
+        self._temp = temp
+        self._pool = probe_pool(None, None)
+
+    def run(self, member: Candidate, view: str) -> tuple[Path | None, str | None]:
+        """Its output, or why there is none."""
+        launch = Launch(
+            id=1,
+            command=member.command or "echo No command was submitted with it; false",
+            timeout_ms=_MEMBER_TIMEOUT_MS,
+            cpus=self._pool.cpus,
+            gpus=self._pool.gpus,
+            seed=self._seed,
+        )
+        sandbox = replace(self._sandbox, data=str(self._temp / view))
+        work = self._temp / f"{member.name}-{view}"
+        output, problem, _ = asyncio.run(
+            run_member(self._blobs, member, launch, sandbox, work, self._artifact)
+        )
+        return output, problem
+
+    def key_fault(self, member: Candidate, known: KnownRows) -> str | None:
+        output, problem = self.run(member, "known")
+        if output:
+            scored = write_artifact(self._blobs, member.artifact, self._temp / f"{member.name}-scored.csv")
+            problem = known.fault(output, scored)
+        if problem is None:
+            return None
+        return (
+            "it does not repeat its scored predictions once the rows have new keys, so it may answer for "
+            f"other rows. Its code may cache something by a row's key or place. In that check, {problem}"
+        )
+
+
+def _is_the_baselines(state: RunState, member: Candidate) -> bool:
+    """The baseline's code is eventflow's own, and caches nothing."""
+    stage = state.stage(member.stage) if member.stage else None
+    researchers = {stage.researcher} if stage else set(state.traits)
+    return researchers == {"baseline"}
+
+
 def _sandbox(history: History, state: RunState, task: Task, origin: Path, temp: Path) -> Sandbox:
-    """Shows `temp/data` as the data, and hides the run and the user's own tables."""
+    """Hides the run and the user's own tables."""
     # An export may come from anyone, so its recorded sandbox options are not used.
     options = state.options if history.folder else Options()
     sandbox = make_sandbox(task, options, temp, [], trusted=state.researcher.sets_floor)
-    hidden = [str(path.resolve()) for path in (history.path, competition_folder(origin) or origin)]
-    return replace(sandbox, data=str(temp / "data"), hidden=(*sandbox.hidden, *hidden))
+    hidden = [
+        str(path.resolve()) for path in (history.path, competition_folder(origin) or origin, key_file())
+    ]
+    return replace(sandbox, hidden=(*sandbox.hidden, *hidden))
 
 
 def _package(

@@ -4,15 +4,22 @@ import re
 from dataclasses import dataclass, field
 
 import pandas as pd
+from msgspec.structs import replace
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Caution, TableOptions
 from eventflow.tables import competitions
-from eventflow.tables.labels import Labels, metric_name, read_labels
+from eventflow.tables.file_labels import table_of_files
+from eventflow.tables.labels import Labels, read_labels
 from eventflow.tables.reading import TextTable, listing, plain, read_table
 from eventflow.tables.sources import Source
 
 ID_NAME = r"(?i:(.*[ _.-])?(id|uuid|key)|index|row ?names?|column_1|unnamed: 0)|.*[a-z](Id|ID)"
+# What pandas, R and spreadsheets call the row numbers that they save, also when a file was saved twice.
+ROW_NUMBER_NAME = (
+    r"(?i)(unnamed: ?\d+|column_1|index|level_0|__index_level_0__|\.\.\.1|_c0|row ?(names?|num(ber)?|no\.?)?"
+    r"|row_(num(ber)?|no)|#|n[or]\.?|s[lr]?[. ]*no\.?|serial( no\.?)?|id)(\.\d+)*"
+)
 
 
 @dataclass
@@ -26,20 +33,19 @@ class Problem:
     group: str | None
     time: str | None
     features: list[str]
+    missing: tuple[str, ...]  # The user's codes for a missing value.
     notices: list[str]
     cautions: list[Caution] = field(default_factory=list)
 
 
 def read_problem(source: Source, options: TableOptions) -> Problem:
-    if source.train is None:
-        raise competitions.no_label_table(source, "it has no train.csv or labels.csv")
     options = source.options(options)
     notices: list[str] = []
-    train = read_table(source.train)
-    test = read_table(source.test) if source.test else None
+    test = read_table(source.test, to_predict=True) if source.test else None
     sample = None
     if source.sample and (source.competition or not test):
-        sample = read_table(source.sample)
+        sample = read_table(source.sample, to_predict=True)
+    train = read_table(source.train) if source.train else table_of_files(source, sample)
     if test:
         test.adopt_names(train.cells)
     targets = list(dict.fromkeys(train.require(name, "--target") for name in options.target))
@@ -58,21 +64,26 @@ def read_problem(source: Source, options: TableOptions) -> Problem:
         raise EventflowError(
             f"The target {listing(clash)} cannot also be the id, group or time, or be dropped."
         )
-    metric = options.metric
-    if not metric and source.competition:
-        metric = competitions.described_metric(source)
-    labels = read_labels(train, targets, metric_name(metric) if metric else None, predicted, notices)
-    train.cells = train.cells.loc[labels.values.index]
+    if not options.metric and source.competition:
+        options = replace(options, metric=competitions.described_metric(source))
+    labels = read_labels(train, targets, options, predicted, notices)
+    if len(labels.values) < len(train.cells):
+        train.cells = train.cells.loc[labels.values.index]
     features = [name for name in train.cells if name not in (*targets, *dropped)]
     if id_column and not train.cells[id_column].is_unique:
         notices.append(f"--id {id_column} repeats, so it does not name a row. Did you mean --group?")
     if id_column is None and (id_column := _infer_id(train, test, sample, features)):
         notices.append(f"{id_column!r} is taken as the id, and is no feature. Name another with --id.")
     features = [name for name in features if name != id_column or name in (group, time)]
+    if counters := [name for name in features if name not in (group, time) and _counts_rows(train, name)]:
+        notices.append(f"{listing(counters)} only numbers the rows, and is no feature.")
+        features = [name for name in features if name not in counters]
     if test and (absent := [name for name in features if name not in test.cells]):
         notices.append(f"{test.path.name} lacks {listing(absent)}, so these columns are no features.")
         features = [name for name in features if name in test.cells]
-    return Problem(source, train, test, sample, labels, id_column, group, time, features, notices)
+    return Problem(
+        source, train, test, sample, labels, id_column, group, time, features, options.missing, notices
+    )
 
 
 def _rows_of_sample(
@@ -100,6 +111,18 @@ def _infer_target(train: TextTable, test: TextTable | None) -> list[str]:
         columns = listing(absent or train.cells, 30)
         raise EventflowError(f"Say with --target which column of {train.path.name} to predict: {columns}.")
     return absent
+
+
+def _counts_rows(train: TextTable, name: str) -> bool:
+    """Such a column tells where a row stood, and in a sorted file that gives its label away.
+
+    Its numbers repeat where rows were copied, or where files that each had their own were joined.
+    """
+    if not re.fullmatch(ROW_NUMBER_NAME, name) or not train.cells[name].str.fullmatch(r"\d{1,15}").all():
+        return False
+    is_saved_index = name == "column_1" or name.lower().startswith("unnamed")
+    least_share = 0.1 if is_saved_index else 1
+    return bool(train.cells[name].nunique() >= max(20, least_share * len(train.cells)))
 
 
 def _infer_id(

@@ -1,27 +1,42 @@
-"""Reads a table file into text cells, and finds the table in it: its separator, header and rows."""
+"""Reads a table file, in any of its formats, into text cells."""
 
 import csv
 import difflib
 import io
+import json
+import lzma
 import re
+import unicodedata
 import zipfile
-from collections import Counter
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+import chardet
 import pandas as pd
-import psutil
+import pyarrow.parquet
+import zstandard
 
 from eventflow.core.errors import EventflowError
-from eventflow.tables.sources import SUFFIX
+from eventflow.tables import layout, numbers
+from eventflow.tables.memory import memory_errors, require_room
+from eventflow.tables.sources import table_form
 
-MAX_FILE_BYTES = 8 * 2**30
 MAX_COLUMNS = 20_000
-MEMORY_PER_FILE_BYTE = 10
 HEAD_LINES = 100
+CHUNK_CELLS = 200_000
+TEXT_BYTES_PER_CELL = 6
+ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030"),
+]
+UNREADABLE = (
+    *(OSError, ValueError, KeyError, EOFError, SyntaxError, RecursionError, csv.Error),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+)
+NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass
@@ -30,6 +45,7 @@ class TextTable:
     cells: pd.DataFrame  # All text; a missing value is "". The index counts the file's rows from 1.
     separator: str = ""
     notices: list[str] = field(default_factory=list)
+    doubled: dict[str, str] = field(default_factory=dict)  # Names of columns that differ, and the repeat's.
 
     def cite(self, column: str, row: int) -> str:
         """Where a cell is and what it holds, for a message."""
@@ -49,6 +65,7 @@ class TextTable:
 
     def require(self, name: str, option: str) -> str:
         if found := self.find(name):
+            self.refuse_doubled([found])
             return found
         columns = {plain(column): column for column in self.cells}
         close = difflib.get_close_matches(plain(name), columns, n=1)
@@ -56,21 +73,32 @@ class TextTable:
         for row, cells in self.cells.head(5).iterrows():
             if plain(name) in map(plain, cells):
                 hint = f"Row {row} has that name. If that row is the header, delete the rows above it."
+        if numbers.is_number(pd.Series(list(self.cells), dtype=str)).mean() > 0.3:
+            hint += " If the first row is data, add a row of column names above it."
         if "," in name:
             hint += " For several columns, repeat the option."
         raise EventflowError(f"{option} {name!r} is no column of {self.path.name}. {hint}")
+
+    def refuse_doubled(self, names: Iterable[str]) -> None:
+        if unclear := [name for name in names if name in self.doubled]:
+            raise EventflowError(
+                f"{self.path.name} has {listing(unclear)} more than once, with different cells, so it is "
+                "unclear which column is meant. Rename or delete one."
+            )
 
     def adopt_names(self, names: Iterable[str]) -> None:
         """Spell the columns as another table does."""
         names = set(names)
         spellings = {self.find(name): name for name in sorted(names)}
-        self.cells = self.cells.rename(
-            columns={old: new for old, new in spellings.items() if old not in names}
-        )
+        spellings = {old: new for old, new in spellings.items() if old not in names}
+        self.cells = self.cells.rename(columns=spellings)
+        self.doubled = {spellings.get(name, name): repeat for name, repeat in self.doubled.items()}
+        # Where the other table has the repeat too, the order of the columns tells them apart.
+        self.refuse_doubled(name for name in sorted(names) if self.doubled.get(name) not in names)
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:
@@ -81,120 +109,164 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     return text
 
 
-def read_table(path: Path) -> TextTable:
-    suffix = re.search(SUFFIX + "$", path.name.lower())
-    form = suffix.group().split(".")[1] if suffix else "csv"
+def read_table(path: Path, *, to_predict: bool = False) -> TextTable:
+    """With `to_predict`, every row is owed an answer, so none is left out on the strength of a word."""
+    form = table_form(path)
     try:
-        _check_size(path)
-        if form == "xlsx":
-            table = _read_workbook(path)
-        elif form == "parquet":
-            table = _from_frame(path, pd.read_parquet(path))
-        elif form == "json":
-            table = _from_frame(path, pd.read_json(path, dtype=False, convert_dates=False))
-        else:
-            table = _read_text(path)
+        with memory_errors(path):
+            require_room(path, path.stat().st_size)
+            table = READERS.get(form, _read_text)(path)
     except UnicodeError as error:
-        raise EventflowError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or as xlsx.') from error
-    except (OSError, ValueError, KeyError, EOFError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
+        raise EventflowError(f'{path} is no readable text. Save it as "CSV UTF-8", or as xlsx.') from error
+    except UNREADABLE as error:
         reason = str(error).strip().removeprefix("Error tokenizing data. C error: ").rstrip(".")
         raise EventflowError(f"Cannot read {path} as {form}: {reason}. Fix it, or save it again.") from error
-    _trim(table)
+    _trim(table, to_predict)
+    _number_repeated_names(table)
     return table
 
 
-def _check_size(path: Path) -> None:
-    size = path.stat().st_size
-    limit = min(MAX_FILE_BYTES, psutil.virtual_memory().total // MEMORY_PER_FILE_BYTE)
-    if size > limit:
-        raise EventflowError(
-            f"{path} has {size / 2**30:.1f} GiB, and the limit on this machine is {limit / 2**30:.1f} GiB. "
-            "Use a sample of its rows, or make a task package with `eventflow task new`."
-        )
+def _unpacked(path: Path) -> bytes:
+    with pd.io.common.get_handle(path, "rb", compression="infer", is_text=False) as opened:
+        content = io.BytesIO()
+        while block := opened.handle.read(2**24):
+            content.write(block)
+            require_room(path, content.tell())
+    return content.getvalue()
+
+
+def _encoding(path: Path, content: bytes, notices: list[str]) -> str:
+    found = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=ENCODINGS)["encoding"]
+    if found is None:
+        raise ValueError("it is binary, and no text")
+    if not found.lower().startswith("utf") and not content.isascii():
+        notices.append(f'{path.name} is read as {found}. If letters look wrong, save it as "CSV UTF-8".')
+    return "utf-8-sig" if found == "utf-8" else found
 
 
 def _read_text(path: Path) -> TextTable:
-    options: dict[str, Any] = {"encoding": "utf-8-sig", "header": None, "dtype": str, "na_filter": False}
-    with pd.io.common.get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
-        head = "".join(opened.handle.readline(2**22) for _ in range(HEAD_LINES))
-    if "\0" in head:
-        raise ValueError("it holds zero bytes, so it is binary or UTF-16, and not UTF-8 text")
-    readings = {mark: list(csv.reader(io.StringIO(head, newline=""), delimiter=mark)) for mark in "\t;,|"}
-    separator = max(readings, key=lambda mark: _regularity(readings[mark]))
-    if not _regularity(readings[separator])[0]:
-        separator = ","
-    rows = readings[separator]
-    start = _header_row(path, rows)
-    # A row that is longer than the header is refused, unless all that it adds are empty cells.
-    width = max(len(row) for row in rows[start:] if not any(row[len(rows[start]) :]))
-    options |= {"sep": separator, "names": range(width + 1), "skip_blank_lines": False, "index_col": False}
-    cells = pd.read_csv(path, skiprows=start, **options).fillna("")
-    cells.index += start + 1
-    too_long = cells.index[cells[width] != ""]
-    if len(too_long):
-        raise ValueError(
-            f"row {too_long[0]} has more cells than the header; every column needs a name, "
-            f"and a cell with {separator!r} needs quotes"
-        )
-    if any(column.str.contains("\n", regex=False).any() for _, column in cells.items()):
-        _check_quotes(path, separator)
-    return TextTable(path, _with_header(cells), separator)
+    notices: list[str] = []
+    content = _unpacked(path)
+    with io.TextIOWrapper(io.BytesIO(content), _encoding(path, content, notices), newline="") as text:
+        head = "".join(text.readline(2**22) for _ in range(HEAD_LINES))
+        separator, rows = layout.split_head(head, may_use_spaces=table_form(path) not in ("csv", "tsv"))
+        start = _header_row(path, rows)
+        # A row that is longer than the header is refused, unless all that it adds are empty cells.
+        width = max(len(row) for row in rows[start:] if not any(row[len(rows[start]) :]))
+        text.seek(0)
+        cells = _parse(text, separator, start, width)
+        if separator != layout.SPACES and any(column.str.contains("\n").any() for _, column in cells.items()):
+            text.seek(0)
+            _check_quotes(text, separator)
+    return TextTable(path, layout.with_header(cells), separator, notices)
 
 
-def _check_quotes(path: Path, separator: str) -> None:
+def _parse(text: TextIO, separator: str, start: int, width: int) -> pd.DataFrame:
+    """In chunks, since the parser makes a Python object of each cell before it packs them."""
+    chunks = pd.read_csv(
+        text,
+        sep=r"\s+" if separator == layout.SPACES else separator,
+        skiprows=start,
+        header=None,
+        names=range(width + 1),
+        index_col=False,
+        dtype=str,
+        na_filter=False,
+        skip_blank_lines=False,
+        chunksize=max(1000, CHUNK_CELLS // width),
+    )
+    kept = []
+    for chunk in chunks:
+        chunk.index += start + 1
+        is_too_long = chunk.pop(width).fillna("") != ""
+        if is_too_long.any():
+            raise ValueError(
+                f"row {is_too_long.idxmax()} has more cells than the header; every column needs a name, "
+                f"and a cell with {separator!r} needs quotes"
+            )
+        kept.append(chunk.fillna(""))
+    return pd.concat(kept)
+
+
+def _check_quotes(text: TextIO, separator: str) -> None:
     """Refuse an unclosed quote, which would silently join all lines up to the next quote into one cell."""
     csv.field_size_limit(2**30)
-    with pd.io.common.get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
-        rows = csv.reader(opened.handle, delimiter=separator, strict=True)
-        while True:
-            first = rows.line_num + 1
-            try:
-                if next(rows, None) is None:
-                    return
-            except csv.Error:
-                if rows.line_num > first:
-                    raise ValueError(
-                        f"a stray quote on line {first} runs on to line {rows.line_num}"
-                    ) from None
-
-
-def _regularity(rows: list[list[str]]) -> tuple[int, int]:
-    """How many rows have the commonest width above one, and that width. 0 rows for a wrong separator."""
-    widths = [len(row) for row in dropwhile(lambda row: len(row) < 2, rows) if row]
-    width, count = max(Counter(widths).items(), key=lambda pair: pair[::-1], default=(1, 0))
-    return (count, width) if width > 1 and count > 1 else (0, 1)
+    rows = csv.reader(text, delimiter=separator, strict=True)
+    while True:
+        first = rows.line_num + 1
+        try:
+            if next(rows, None) is None:
+                return
+        except csv.Error:
+            if rows.line_num > first:
+                raise ValueError(f"a stray quote on line {first} runs on to line {rows.line_num}") from None
 
 
 def _header_row(path: Path, rows: Sequence[Sequence[str]]) -> int:
-    """The first row that spans the table. Titles and notes above it fill fewer cells."""
-    filled = [{place for place, cell in enumerate(row) if cell.strip()} for row in rows]
-    if not any(filled):
+    columns = len({place for row in rows for place, cell in enumerate(row) if cell.strip()})
+    if not columns:
         raise EventflowError(f"{path} is empty. A table needs a header and rows below it.")
-    uses = Counter(place for places in filled for place in places)
-    used = {place for place, count in uses.items() if count > sum(map(bool, filled)) / 2}
-    if len(uses) > MAX_COLUMNS:
-        raise EventflowError(
-            f"{path} has {len(uses):,} columns, and the limit is {MAX_COLUMNS:,}. Drop some."
-        )
-    # An index column often has no name, and in a wide table a few others may have none.
-    for row, places in enumerate(filled):
-        spans_table = places and len(used - places - {0}) <= len(used) // 4
-        is_title = places == {0} and len(used) >= 2
-        if spans_table and not is_title:
-            return row
-    return 0
+    if columns > MAX_COLUMNS:
+        raise EventflowError(f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Drop some.")
+    return layout.header_row(rows)
 
 
 def _read_workbook(path: Path) -> TextTable:
+    with zipfile.ZipFile(path) as archive:
+        require_room(path, sum(member.file_size for member in archive.infolist()) // 2)
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
     name = max(sheets, key=lambda name: sheets[name].size)
     cells = sheets[name].astype(str).fillna("")
     cells.index += 1
     cells = cells.iloc[_header_row(path, cells.head(HEAD_LINES).to_numpy().tolist()) :]
-    table = TextTable(path, _with_header(cells))
+    table = TextTable(path, layout.with_header(cells))
     if len(sheets) > 1:
         table.notices.append(f"Of the sheets of {path.name}, the largest is read: {name!r}.")
     return table
+
+
+def _read_parquet(path: Path) -> TextTable:
+    with pyarrow.parquet.ParquetFile(path) as file:
+        about = file.metadata
+        stored_bytes = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+        require_room(path, max(stored_bytes, about.num_rows * about.num_columns * TEXT_BYTES_PER_CELL))
+        # As floats, which is the default beside a null, long whole numbers would lose their last digits.
+        return _from_frame(path, file.read().to_pandas(integer_object_nulls=True))
+
+
+def _read_json(path: Path) -> TextTable:
+    """One JSON value, or one on each line. Numbers stay text, so that none is rounded."""
+    notices: list[str] = []
+    content = _unpacked(path)
+    require_room(path, 2 * len(content))
+    text = content.decode(_encoding(path, content, notices))
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+    values = []
+    end = 0
+    while start := NOT_SPACE.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        values.append(value)
+    table = _from_frame(path, _json_frame(values[0] if len(values) == 1 else values))
+    table.notices += notices
+    return table
+
+
+def _json_frame(value: Any) -> pd.DataFrame:
+    """A list of records, perhaps under a key, or one of the layouts that pandas writes."""
+    if isinstance(value, dict):
+        lists = [inner for inner in value.values() if _are_records(inner)]
+        if {"columns", "data"} <= value.keys() and not lists:
+            return pd.DataFrame(value["data"], columns=value["columns"])
+        if not lists and all(isinstance(inner, list | dict) for inner in value.values()):
+            return pd.DataFrame(value)
+        value = lists[0] if len(lists) == 1 else [value]
+    if not _are_records(value):
+        raise ValueError("it holds no list of objects, with one for each row")
+    return pd.json_normalize(value)
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
 
 
 def _from_frame(path: Path, frame: pd.DataFrame) -> TextTable:
@@ -207,34 +279,36 @@ def _from_frame(path: Path, frame: pd.DataFrame) -> TextTable:
     return table
 
 
-def _with_header(cells: pd.DataFrame) -> pd.DataFrame:
-    header = [" ".join(cell.split()) for cell in cells.iloc[0]]
-    body = cells.iloc[1:]
-    places = [place for place, name in enumerate(header) if name or (body.iloc[:, place] != "").any()]
-    names = [header[place] or f"column_{number}" for number, place in enumerate(places, 1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"its header, row {cells.index[0]}, has {listing(repeated)} more than once")
-    return body.iloc[:, places].set_axis(names, axis=1)
+READERS = {"xlsx": _read_workbook, "parquet": _read_parquet, "json": _read_json}
 
 
-def _trim(table: TextTable) -> None:
-    """Drop empty rows, repeats of the header, and the totals and notes that end a spreadsheet."""
-    cells = table.cells
-    filled = cells.apply(lambda column: column.str.strip() != "").sum(axis=1)
-    cells = cells[(filled > 0) & ~(cells == list(cells)).all(axis=1)]
-    last_full = filled.index[filled > 1].max()
-    while len(cells) > 1:
-        row = cells.index[-1]
-        first = next(cell.strip() for cell in cells.loc[row] if cell.strip())
-        is_total = (
-            re.fullmatch(r"(?i)(grand )?(totals?|sum|average|mean):?", first)
-            and (cells == first).sum().sum() == 1
+def _number_repeated_names(table: TextTable) -> None:
+    names = list(table.cells)
+    unique = layout.numbered(names)
+    table.cells = table.cells.set_axis(unique, axis=1)
+    repeats = {new: old for old, new in zip(names, unique, strict=True) if old != new}
+    table.doubled = {
+        old: new for new, old in repeats.items() if not table.cells[old].equals(table.cells[new])
+    }
+    if repeats:
+        table.notices.append(
+            f"{table.path.name} has {listing(dict.fromkeys(repeats.values()))} more than once. "
+            f"The repeats are called {listing(repeats)}."
         )
-        # A note is a few words alone in a row, and an empty row separates the notes from the table.
-        is_note = filled[row] == 1 and " " in first and row > last_full + 1
-        if not is_total and not is_note:
-            break
-        table.notices.append(f"Row {row} of {table.path.name}, {first[:40]!r}, is no data and is left out.")
+
+
+def _trim(table: TextTable, to_predict: bool) -> None:
+    """Drop empty rows, repeats of the header, and the totals and notes that end a spreadsheet."""
+    cells = layout.without_empty_rows(table.cells)
+    while len(cells) > 1:
+        row = f"Row {cells.index[-1]} of {table.path.name}, {layout.first_cell(cells.iloc[-1])[:40]!r},"
+        if not layout.ends_in_note(cells):
+            if not layout.ends_in_summary(cells):
+                break
+            if to_predict and not layout.sums_up(cells):
+                table.notices.append(f"{row} may be a summary of the others. It is predicted like any row.")
+                break
+        table.notices.append(f"{row} is no data and is left out.")
         cells = cells.iloc[:-1]
     if cells.empty:
         raise EventflowError(f"{table.path} has no rows below its header.")

@@ -2,18 +2,18 @@
 
 import json
 import sys
-from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from eventflow.tables.metrics import mean_score
+from eventflow.tables.metrics import constant_score, mean_score
 from eventflow.tables.submission import Array, Form, InvalidSubmission, read_predictions, read_rows
 
 RESAMPLES = 200
 RESAMPLE_ROWS = 10_000
 BATCHES = 50
+# One batch may hold too few rows of a rare class for its own score by these metrics to mean anything.
+NEED_ALL_ROWS = ("f1", "mcc", "average_precision")
 
 
 class Answers:
@@ -60,7 +60,7 @@ class Answers:
         if count < 2:
             return None
         values = np.array([np.nan])
-        if len(rows) > RESAMPLE_ROWS:
+        if len(rows) > RESAMPLE_ROWS and self.form.metric not in NEED_ALL_ROWS:
             values = np.array([self.score(kept_back, rows[batches == batch]) for batch in range(count)])
         if not np.isfinite(values).all():
             without = np.array([self.score(kept_back, rows[batches != batch]) for batch in range(count)])
@@ -71,27 +71,9 @@ class Answers:
 
     def chance(self, kept_back: Array, part: Array) -> float | None:
         """The score of the best constant answer on these rows."""
-        truth = self.truth[part]
-        blocks = self.form.by_target(kept_back[part])
-        constants = [self._constant(column, block) for column, block in zip(truth.T, blocks, strict=True)]
-        score = mean_score(self.form.metric, truth, constants)
+        widths = [block.shape[1] for block in self.form.by_target(kept_back)]
+        score = constant_score(self.form.metric, self.truth[part], widths)
         return float(score) if np.isfinite(score) else None
-
-    def _constant(self, truth: Array, block: Array) -> Array:
-        row: Any
-        if self.form.kind == "label":
-            row = Counter(truth).most_common(1)[0][0]
-        elif self.form.metric == "f1" and block.shape[1] == 2:
-            row = [0, 1]
-        elif self.form.kind != "regression":
-            row = np.bincount(truth, minlength=block.shape[1]) / len(truth)
-        elif self.form.metric == "rmsle":
-            row = np.expm1(np.log1p(truth).mean())
-        else:
-            row = np.median(truth) if self.form.metric == "mae" else truth.mean()
-        constant = np.empty_like(block)
-        constant[:] = row
-        return constant
 
 
 def evaluate(package: Path, submission: Path) -> dict[str, object]:

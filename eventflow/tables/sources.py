@@ -11,7 +11,10 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.values import TableOptions
 from eventflow.tasks.listing import walk
 
-SUFFIX = r"\.(?:(?:csv|tsv|json)(?:\.zip|\.gz)?|parquet|xlsx)"
+PACKED = r"(?:\.(?:zip|gz|bz2|xz|zst))?"
+SUFFIX = rf"\.(?:(?:csv|tsv|tab|psv|json|jsonl|ndjson){PACKED}|parquet|pq|xlsx|xlsm)"
+LOOSE_SUFFIX = rf"\.(?:txt|data|dat){PACKED}"  # Notes and binary files have these too.
+FORMS = {"jsonl": "json", "ndjson": "json", "pq": "parquet", "xlsm": "xlsx"}
 # Each role's file names, the likeliest first. A competition may add to them, as in `en_test_2.csv.zip`.
 TRAIN_NAMES = ("train", "train_?labels", "labels", r"[a-z]+_train")
 TEST_NAMES = ("test", r"[a-z]+_test(_\d+)?")
@@ -51,6 +54,13 @@ def is_table_file(path: Path) -> bool:
     return re.search(SUFFIX + "$", path.name, re.IGNORECASE) is not None
 
 
+def table_form(path: Path) -> str:
+    """The file's format, such as csv or json. Any other extension is taken for a table in text."""
+    suffix = re.search(SUFFIX + "$", path.name.lower())
+    form = suffix.group().split(".")[1] if suffix else "text"
+    return FORMS.get(form, form)
+
+
 def competition_folder(path: Path) -> Path | None:
     """The `<id>` folder, when `path` is `<id>`, `<id>/prepared` or `<id>/prepared/public`."""
     path = path.resolve()
@@ -61,25 +71,32 @@ def competition_folder(path: Path) -> Path | None:
     return None
 
 
-def is_table_source(path: Path) -> bool:
+def is_table_source(path: Path, has_target: bool = False) -> bool:
+    """A lone file may have any extension, if the user names a column of it."""
     if not path.is_dir():
-        return path.is_file() and is_table_file(path)
+        return path.is_file() and (has_target or is_table_file(path) or is_loose_table(path))
     if (path / "task.toml").exists():
         return False
-    return competition_folder(path) is not None or find_table(path, TRAIN_NAMES[:3]) is not None
+    if competition_folder(path) or find_table(path, TRAIN_NAMES[:3]):
+        return True
+    return find_table(path, ("train",), LOOSE_SUFFIX) is not None
 
 
-def find_table(folder: Path, names: tuple[str, ...]) -> Path | None:
+def is_loose_table(path: Path) -> bool:
+    return re.search(LOOSE_SUFFIX + "$", path.name, re.IGNORECASE) is not None
+
+
+def find_table(folder: Path, names: tuple[str, ...], suffix: str = SUFFIX) -> Path | None:
     """The table with the first of these names. Among its copies, a plain CSV comes first."""
     files = sorted(folder.iterdir(), key=lambda file: (file.suffix.lower() != ".csv", file.name))
-    matches = (file for name in names for file in files if re.fullmatch(name + SUFFIX, file.name, re.I))
+    matches = (file for name in names for file in files if re.fullmatch(name + suffix, file.name, re.I))
     return next((file for file in matches if file.is_file()), None)
 
 
 def locate(path: Path) -> Source:
-    if not is_table_source(path):
+    if not is_table_source(path, has_target=True):
         raise EventflowError(
-            f"{path} is no table. Give a CSV, TSV, Parquet or xlsx file, a folder that holds train.csv, "
+            f"{path} is no table. Give a CSV, Parquet, JSON or xlsx file, a folder that holds train.csv, "
             "or a prepared MLE-bench competition."
         )
     if path.is_file():
@@ -87,11 +104,15 @@ def locate(path: Path) -> Source:
     competition = competition_folder(path)
     folder = competition / "prepared" / "public" if competition else path.resolve()
     settings = read_settings(folder)
+    train = find_table(folder, TRAIN_NAMES)
+    test = find_table(folder, TEST_NAMES)
+    if train is None and (train := find_table(folder, ("train",), LOOSE_SUFFIX)):
+        test = test or find_table(folder, ("test",), LOOSE_SUFFIX)
     return Source(
         name=settings.name or (competition or folder).name,
         folder=folder,
-        train=find_table(folder, TRAIN_NAMES),
-        test=find_table(folder, TEST_NAMES),
+        train=train,
+        test=test,
         sample=find_table(folder, SAMPLE_NAMES),
         competition=competition,
         settings=settings,
@@ -102,11 +123,19 @@ def read_settings(folder: Path) -> TableFile:
     path = folder / "table.toml"
     try:
         fields = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
-        fields |= {key: [fields[key]] for key in ("target", "drop") if isinstance(fields.get(key), str)}
+        for key in fields.keys() & {"target", "drop", "missing"}:
+            values = fields[key] if isinstance(fields[key], list) else [fields[key]]
+            fields[key] = list(map(_as_text, values))
+        fields["positive"] = _as_text(fields.get("positive"))
         return msgspec.convert(fields, TableFile)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         keys = ", ".join(TableFile.__struct_fields__)
         raise EventflowError(f"Cannot read {path}: {error}. Its keys are {keys}.") from error
+
+
+def _as_text(value: object) -> object:
+    """A code or a class may be written as a number."""
+    return str(value) if isinstance(value, int | float) else value
 
 
 def source_files(path: Path) -> dict[str, Path]:

@@ -11,6 +11,7 @@ for when it was too large to be kept in the result and has moved.
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,8 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 LARGEST_NUMBER = 1e100  # Its square is finite, so no accepted cell can overflow a score.
 SUM_TOLERANCE = 0.02
+# What a spreadsheet would run. A number with a sign is no formula, nor is a sign alone.
+FORMULA = re.compile(r"(?s)\s*(?![+-][\d.,]+([eE][+-]?\d+)?$|[=+@-]+$)[=+@-].*")
 
 csv.field_size_limit(2**30)
 
@@ -50,13 +53,17 @@ class Form:
     test_rows: int
     # The delivered columns: header, target (None to copy from rows.csv) and class (None for the prediction).
     delivered: list[tuple[str, str | None, int | None]]
+    escapes_formulas: bool = False
 
     @classmethod
     def load(cls, folder: Path) -> "Form":
         return cls(**json.loads((folder / "form.json").read_bytes()))
 
     def save(self, folder: Path) -> None:
-        (folder / "form.json").write_text(json.dumps(asdict(self)))
+        fields = asdict(self)
+        if not self.escapes_formulas:
+            del fields["escapes_formulas"]  # The packages of release 0.1.0 must come out as they were.
+        (folder / "form.json").write_text(json.dumps(fields))
 
     @property
     def columns(self) -> list[str]:
@@ -179,7 +186,16 @@ def deliver(predictions: Array, form: Form, rows: Iterable[list[str]], out: Path
         else:
             block = blocks[target].clip(0, 1) if form.classes else blocks[target]
             columns.append(block[:, index or 0].tolist())
-    write_rows(out, [header for header, _, _ in form.delivered], zip(*columns, strict=True))
+    names = [header for header, _, _ in form.delivered]
+    if form.escapes_formulas:
+        names = [as_text(name) for name in names]
+        columns = [[as_text(cell) if isinstance(cell, str) else cell for cell in cells] for cells in columns]
+    write_rows(out, names, zip(*columns, strict=True))
+
+
+def as_text(cell: str) -> str:
+    """With a quote in front if a spreadsheet would take it for a formula."""
+    return f"'{cell}" if FORMULA.match(cell) else cell
 
 
 def link(source: str | Path, target: str | Path) -> None:

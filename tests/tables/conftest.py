@@ -10,6 +10,7 @@ import pytest
 from eventflow.core.values import TableOptions
 from eventflow.tables.build import build_package
 from eventflow.tables.final import TablePackage
+from eventflow.tables.new_rows import Views
 from eventflow.tables.scoring import evaluate
 
 NUMBERS = itertools.count()
@@ -19,6 +20,7 @@ NUMBERS = itertools.count()
 class Built:
     folder: Path
     notices: str
+    cautions: dict[str, str]
 
     def read(self, name):
         return pd.read_csv(self.folder / name, dtype=str, na_filter=False)
@@ -30,6 +32,10 @@ class Built:
     @property
     def package(self):
         return TablePackage(self.folder)
+
+    @property
+    def views(self):
+        return Views(self.folder)
 
     def submit(self, **outputs):
         """A submission whose columns are these functions of data/test.csv."""
@@ -51,10 +57,13 @@ def build(tmp_path):
             text = source if isinstance(source, str) else source.to_csv(index=False)
             source = tmp_path / "table.csv"
             source.write_bytes(text.encode())
-        options |= {key: tuple(options[key].split()) for key in ("target", "drop") if key in options}
+        options |= {
+            key: tuple(options[key].split()) for key in ("target", "drop", "missing") if key in options
+        }
         into = tmp_path / f"package{next(NUMBERS)}"
-        notices, cautions = build_package(source, TableOptions(**options), seed, into)
-        return Built(into, "\n".join([*notices, *(caution.message for caution in cautions)]))
+        built = build_package(source, TableOptions(**options), seed, into)
+        cautions = {caution.kind: caution.message for caution in built.cautions}
+        return Built(into, "\n".join([*built.notices, *cautions.values()]), cautions)
 
     return build
 

@@ -22,11 +22,9 @@ def kept_back(built):
 
 def test_concrete_is_an_ordinary_package_whose_evaluator_runs(build):
     built = build(Path(__file__).parents[2] / "tasks/concrete")
-    assert (built.columns["metric"], built.columns["train_rows"], built.columns["test_rows"]) == (
-        "rmse",
-        824,
-        206,
-    )
+    assert built.columns["metric"] == "rmse"
+    assert built.columns["train_rows"] + built.columns["test_rows"] == 1030
+    assert built.columns["test_rows"] == pytest.approx(206, abs=8)  # Its duplicates stay together.
     command = [sys.executable, "evaluate.py", built.submit(compressive_strength=35.0)]
     evidence = json.loads(subprocess.check_output(command, cwd=built.folder))
     rows = kept_back(built)

@@ -65,9 +65,9 @@ def test_new_views_train_on_all_labelled_rows_with_their_own_files(build, folder
     new = folder(
         {name.replace("images", "more"): text for name, text in files.items()} | {"t.csv": sales[60:]}, "new"
     )
-    built.package.view_for(new / "t.csv", tmp_path / "view")
+    built.views.of_new_rows(new / "t.csv", tmp_path / "view")
     (new / "more/0061.jpg").unlink()
-    assert "have no files: '3'." in built.package.view_for(new / "t.csv", tmp_path / "other").notices[-1]
+    assert "have no files: '3'." in built.views.of_new_rows(new / "t.csv", tmp_path / "other").notices[-1]
     assert (built.folder / "data/train.csv").read_bytes() == before
     assert (tmp_path / "full/test.csv").read_bytes() == (built.folder / "data/test.csv").read_bytes()
     for view in (tmp_path / "full", tmp_path / "view"):
@@ -79,24 +79,24 @@ def test_new_views_train_on_all_labelled_rows_with_their_own_files(build, folder
 
 def test_new_rows_may_differ_in_order_case_and_extras(build, folder, sales, tmp_path):
     sales["day"] = pd.to_datetime(sales.day).dt.strftime("%m/%d/%Y")
-    package = build(sales.assign(y=["no", "yes"] * 50), target="y", drop="revenue units").package
+    views = build(sales.assign(y=["no", "yes"] * 50), target="y", drop="revenue units").views
     new = folder(
         {"a.csv": "PRICE;Extra;Region;Day;ID\n1,5;x;Mars;01/02/2025;007\n", "b.csv": "id,price\n1,2\n"}
     )
-    rows = package.view_for(new / "a.csv", tmp_path / "view")
+    rows = views.of_new_rows(new / "a.csv", tmp_path / "view")
     assert (tmp_path / "view/test.csv").read_text() == "id,day,region,price\n1,2025-01-02,Mars,1.5\n"
     (tmp_path / "s.csv").write_text("id,y_proba_no,y_proba_yes\n1,0.25,0.75\n")
     rows.deliver({tmp_path / "s.csv": 1}, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "id,y,y_proba_no,y_proba_yes\n007,yes,0.25,0.75\n"
     with pytest.raises(EventflowError, match="lacks 'day', 'region'"):
-        package.view_for(new / "b.csv", tmp_path / "other")
+        views.of_new_rows(new / "b.csv", tmp_path / "other")
 
 
 def test_new_rows_are_read_as_the_training_rows_were(build, folder, tmp_path):
     rows = [f"{('TRUE', 'FALSE', 'NA')[n % 3]}\tNorth\t1.{n:03}\t{n}\t{n},5" for n in range(0, 900, 20)]
-    package = build("\n".join(["member\tarea\tunits\tage\ty", *rows]), target="y").package
+    views = build("\n".join(["member\tarea\tunits\tage\ty", *rows]), target="y").views
     new = folder({"t.csv": "member,area,units,age\nTrue,NORTH,1.200,2000\n,,,\nFalse,Mars,1.500,3000\n"})
-    notices = package.view_for(new / "t.csv", tmp_path / "view").notices
+    notices = views.of_new_rows(new / "t.csv", tmp_path / "view").notices
     assert (tmp_path / "view/test.csv").read_text().splitlines()[1:] == [
         "1,true,North,1200,2000",
         "2,false,Mars,1500,3000",
@@ -106,6 +106,6 @@ def test_new_rows_are_read_as_the_training_rows_were(build, folder, tmp_path):
         "false",
         "",
     }
-    assert (
-        len(notices) == 2 and "'age' holds '2000'. Most values" in notices[0] and "Empty rows" in notices[1]
-    )
+    unknown, out_of_range, empty = notices
+    assert "1 of 2 values are unknown" in unknown and "'Mars'" in unknown
+    assert "'age' holds '2000'. Most values" in out_of_range and "Empty rows" in empty

@@ -96,7 +96,7 @@ def test_a_bad_target_cell_is_cited_by_its_line_in_the_file(build, sales):
     [
         ("t.csv", b"", "is empty"),
         ("t.csv", b"a,y\n", "no rows"),
-        ("t.csv", b"a,y\n\xe9,1\n", "not UTF-8"),
+        ("t.csv", bytes(range(256)), "it is binary"),
         ("t.csv", b"a,y,y\n1,2,3\n", "'y' more than once"),
         ("t.csv", b"a,y\n1,2\n1,2\n1,2,3\n", "row 4 has more cells"),
         ("t.csv", b"a,y\n1,2\n1,2\n1,2,3,4,5\n", "4"),

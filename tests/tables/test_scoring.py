@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn import metrics
 
 from eventflow.tables.metrics import METRICS
@@ -9,7 +10,7 @@ from eventflow.tables.metrics import METRICS
 @pytest.mark.parametrize("seed", range(3))
 def test_metrics_agree_with_scikit_learn(seed, classes):
     random = np.random.default_rng(seed)
-    amounts, guesses = random.uniform(0, 9, (2, 200))
+    amounts, guesses = random.uniform(1, 9, (2, 200)).round(1)
     truth, counts = random.integers(classes, size=200), random.integers(1, 5, (200, classes))
     shares = counts / counts.sum(axis=1, keepdims=True)
     likeliest, nearest = shares.argmax(axis=1), np.rint(shares @ np.arange(classes))
@@ -23,8 +24,16 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
         "accuracy": metrics.accuracy_score(truth, likeliest),
         "f1": metrics.f1_score(truth, likeliest, average="binary" if classes == 2 else "macro"),
         "qwk": metrics.cohen_kappa_score(truth, nearest, weights="quadratic"),
+        "average_precision": metrics.average_precision_score(truth, shares[:, 1] if classes == 2 else shares),
+        "mcc": metrics.matthews_corrcoef(truth, likeliest),
+        "pearson": stats.pearsonr(amounts, guesses)[0],
+        "spearman": stats.spearmanr(amounts, guesses)[0],
+        "mape": metrics.mean_absolute_percentage_error(amounts, guesses),
+        "wape": metrics.mean_absolute_error(amounts, guesses) / amounts.mean(),
     }
     for name, metric in METRICS.items():
+        if metric.takes == "text":
+            continue
         given = (amounts, guesses[:, None]) if metric.takes == "numbers" else (truth, shares)
         assert metric.measure(*given) == pytest.approx(expected[name]), name
 

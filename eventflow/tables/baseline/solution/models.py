@@ -103,7 +103,7 @@ def boosting(
     categories = [index for index, code in enumerate(table.codes.T) if code[: table.size].max() > 3]
     rows = partial(lightgbm.Dataset, known, problem.y, categorical_feature=categories)
     if problem.classes == 0:
-        objective = "huber" if problem.metric == "mae" else "l2"
+        objective = "huber" if problem.absolute else "l2"
     else:
         objective = "binary" if problem.classes == 2 else "multiclass"
     common = {

@@ -26,6 +26,7 @@ class TargetProblem:
         self.threads = threads
         self.seed = seed
         self.metric = table.columns["metric"]
+        self.absolute = self.metric in ("mae", "wape", "mape")  # Errors count by their size, not its square.
         labels = table.train[target].dropna()
         self.rows = labels.index.to_numpy()
         self.names = table.columns["classes"].get(target, [])
@@ -36,7 +37,7 @@ class TargetProblem:
             values = labels.astype(float)
             self.floor = 0 if values.min() >= 0 or self.metric == "rmsle" else -np.inf
             # A median survives a logarithm, so absolute errors gain from one on skewed targets too.
-            skewed = self.metric == "mae" and self.floor == 0 and values.skew() > 1
+            skewed = self.absolute and self.floor == 0 and (values.skew() > 1 or self.metric == "mape")
             self.logged = self.metric == "rmsle" or skewed
             if not self.logged and values.min() > 0 and values.skew() > 0.75:
                 self.amounts = values.to_numpy()
@@ -62,6 +63,9 @@ class TargetProblem:
             fold = np.ceil((1 - age) * (5 if count == 1 else 2 * count) + 1e-9) - 1
         elif columns["group"] and rows[columns["group"]].nunique() > 1:
             group = pd.factorize(rows[columns["group"]], use_na_sentinel=False)[0]
+            fold = random.permutation(group.max() + 1)[group] % parts
+        elif columns.get("duplicates"):
+            group = rows.groupby(list(columns["features"]), dropna=False).ngroup().to_numpy()
             fold = random.permutation(group.max() + 1)[group] % parts
         else:
             fold = np.lexsort((random.random(len(rows)), self.y)).argsort() % parts
@@ -118,7 +122,7 @@ class TargetProblem:
             weights = nnls(np.hstack(held), y)[0] + 1e-9
             weights /= weights.sum()
             errors = np.hstack(held) @ weights - y
-            loss = np.abs(errors).mean() if self.metric == "mae" else np.sqrt(np.mean(errors**2))
+            loss = np.abs(errors).mean() if self.absolute else np.sqrt(np.mean(errors**2))
             return loss * self.spread, lambda scores: np.hstack(scores) @ weights
         views = stacking_inputs(held)
         # Soft labels keep the weights finite when no validation row is wrong.
@@ -152,13 +156,15 @@ class TargetProblem:
         return full / full.sum(axis=1, keepdims=True)
 
     def class_weights(self, held: Matrix) -> Any:
-        """F1 rewards predicting a rare class even where another is a little likelier."""
-        if self.metric != "f1" or not len(held):
+        """F1 and MCC reward predicting a rare class even where another is a little likelier."""
+        if self.metric not in ("f1", "mcc") or not len(held):
             return 1.0
-        from sklearn.metrics import f1_score
+        from sklearn.metrics import f1_score, matthews_corrcoef
 
         def score(weights: Matrix) -> Any:
             named = (held * weights).argmax(axis=1)
+            if self.metric == "mcc":
+                return matthews_corrcoef(self.y[self.held], named)
             return f1_score(self.y[self.held], named, average="binary" if self.classes == 2 else "macro")
 
         options = [np.bincount(self.y) ** -power for power in np.linspace(0, 1, 5)]

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 Matrix = Any  # A numpy array or a scipy sparse matrix.
+EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")  # In nanoseconds, far dates would overflow.
 MARKS = (r"\S+", "[A-Z]", r"\d", ",", "[.;:]", "[!?]")  # Counted in each text, for its style.
 
 
@@ -41,7 +42,7 @@ class FeatureTable:
         found = [self.rows[name] for name in self.named("number")]
         for name in self.named("date"):
             date = pd.to_datetime(self.rows[name], format="ISO8601", errors="coerce", utc=True)
-            found += [(date - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), date.dt.dayofweek]
+            found += [(date - EPOCH).dt.total_seconds() / 86_400, date.dt.dayofweek]
             found += [date.dt.day, date.dt.hour]
             for turn in (date.dt.dayofyear / 365.25, date.dt.dayofweek / 7, date.dt.hour / 24):
                 found += [np.sin(2 * np.pi * turn), np.cos(2 * np.pi * turn)]
