@@ -4,6 +4,7 @@ Its `private/` holds `form.json`; `answers.csv`, the parts and labels of the kep
 the same as training rows; `rows.csv`, the rows to deliver; and `inputs.json`, on how to read new rows.
 """
 
+import io
 import json
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Caution, TableOptions, TaskInfo
@@ -30,7 +32,7 @@ from eventflow.tables.forms import (
     write_sample,
 )
 from eventflow.tables.matching import Training, clean_like, is_respelled
-from eventflow.tables.memory import memory_errors
+from eventflow.tables.memory import release_memory, within_memory
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.problem import Problem, read_problem
 from eventflow.tables.reading import listing
@@ -39,7 +41,7 @@ from eventflow.tables.sources import locate, source_files
 from eventflow.tables.splitting import SEARCH
 from eventflow.tables.submission import Array, Form
 
-WRITTEN_CELLS = 400_000  # At a time, since writing makes a Python object of each.
+WRITTEN_CELLS = 400_000  # At a time.
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def build_package(
     That of an `earlier` run is built with its recorded salt. A run of release 0.1.0 has none, and its package
     is laid out as it was then, so that it matches the recorded fingerprints.
     """
-    with memory_errors(source):
+    with within_memory(source):
         problem = read_problem(locate(source), options)
         salt = earlier.salt if earlier else new_salt(fingerprint(problem.labels, seed))
         if salt and not problem.group and not problem.time:
@@ -93,9 +95,11 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, salt: st
         problem.notices.append(" ".join(feature_kinds(features, 8)))
     key = _key_name(problem, list(features))
     cells = _clean_rows(problem, cleaner, features)
+    release_memory()
     problem.notices += coded_features(cells, features)
     own_files = [{row: files[name] for row, name in asset.files.items()} for asset in found[0].values()]
     rows = arrange(problem, cells, own_files, key, seed, salt)
+    release_memory()
     problem.cautions += table_cautions(problem, cells, features, rows.parts)
     patterns = _write_assets(problem, found, files, rows, key, data)
     others = _write_other_files(problem, found, files, data)
@@ -120,7 +124,7 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, salt: st
         copied = copied.iloc[wanted]
     write_delivery_rows(keys, copied, private)
     problem.notices += formula_notices(form, copied)
-    inputs = {
+    inputs: dict[str, Any] = {
         "id": problem.id,
         "habits": cleaner.habits,
         "assets": named,
@@ -170,6 +174,7 @@ def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) ->
     train = problem.train
     columns = {}
     for name, kind in kinds.items():
+        release_memory()
         columns[name] = cleaner.clean(name, kind, strict=name == problem.time)
         if kind == "category" and is_respelled(columns[name].nunique(), problem.labels.kind):
             columns[name] = cleaner.in_one_spelling(name, columns[name])
@@ -197,11 +202,21 @@ def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) ->
 
 
 def _write_csv(cells: pd.DataFrame, places: Array, path: Path) -> None:
-    """These rows, in this order."""
+    """These rows, in this order. Arrow is several times faster than pandas, but it quotes all text or none."""
     step = max(1, WRITTEN_CELLS // len(cells.columns))
-    with path.open("w", encoding="utf-8", newline="") as file:
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    table = pyarrow.Table.from_pandas(cells, preserve_index=False, nthreads=1)
+    with path.open("wb") as file:
+        cells.head(0).to_csv(file, index=False)
         for start in range(0, len(places), step):
-            cells.take(places[start : start + step]).to_csv(file, index=False, header=start == 0)
+            rows = table.take(places[start : start + step])
+            release_memory()
+            text = io.BytesIO()
+            try:
+                pyarrow.csv.write_csv(rows, text, options)
+                file.write(text.getbuffer())
+            except pyarrow.ArrowInvalid:
+                rows.to_pandas().to_csv(file, index=False, header=False)
 
 
 def _write_tables(problem: Problem, rows: Rows, features: list[str], form: Form, into: Path) -> None:

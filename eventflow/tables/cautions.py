@@ -8,7 +8,7 @@ import pandas as pd
 
 from eventflow.core.values import Caution
 from eventflow.tables import leaks, numbers
-from eventflow.tables.cleaning import sample
+from eventflow.tables.columns import filled, sample
 from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import METRICS, constant_score
 from eventflow.tables.problem import Problem
@@ -163,7 +163,9 @@ def _entities(
         if name in problem.labels.values:
             continue
         values = known[name] if name in known else problem.train.cells[name]
-        present = values[values != ""]
+        if values.head(MOST_ROWS).is_unique:
+            continue
+        present = filled(values)
         count = present.nunique()
         if count < 8 or len(present) < 1.3 * count:
             continue

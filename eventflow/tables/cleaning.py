@@ -8,6 +8,7 @@ import pandas as pd
 
 from eventflow.core.errors import EventflowError
 from eventflow.tables import dates, numbers, spelling
+from eventflow.tables.columns import filled, sample, where
 from eventflow.tables.conventions import Votes
 from eventflow.tables.reading import TextTable, listing
 
@@ -17,7 +18,6 @@ MISSING = [
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"),
 ]
 INFINITE = ["inf", "-inf", "+inf", "infinity", "-infinity"]
-SAMPLE_ROWS = 2000
 MOSTLY = 0.9
 
 
@@ -33,21 +33,21 @@ class Cleaner:
         self.missing = [code.strip() for code in missing]
         self.habits: dict[str, str] = {}
         self.coded: dict[str, int] = {}  # By column, how many cells held a code.
-        # These read other columns, so they keep samples that outlive the cells.
-        self._samples = table.cells.iloc[:: max(1, len(table.cells) // SAMPLE_ROWS)].copy()
+        # One column may settle another's convention, by when its cells may have been replaced.
+        self._samples = sample(table.cells).copy()
 
     def kind(self, column: str) -> str:
         """One of number, date, category and text. A column of mostly numbers is one of numbers."""
         cells = self._cells(column)
-        values = present(sample(cells[cells != ""]))
+        values = present(sample(filled(cells)))
         if values.empty:
             return "category"
         distinct = values.drop_duplicates()
         if distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{6}})?").mean() >= MOSTLY and _are_dates(distinct):
             return "date"
         if numbers.is_number(numbers.bare(distinct)).mean() >= MOSTLY:
-            is_plain = cells.str.fullmatch(numbers.PLAIN).all()
-            return "category" if not is_plain and numbers.are_codes(present(cells)) else "number"
+            may_be_codes = cells.str.contains(r"^ *0[0-9]").any() or cells.str.len().max() >= 16
+            return "category" if may_be_codes and numbers.are_codes(present(cells)) else "number"
         if _are_dates(distinct):
             return "date"
         is_prose = values.str.count(r"\s+").mean() >= 2 or values.str.len().mean() > 40
@@ -57,14 +57,19 @@ class Cleaner:
         """The column as clean text. A cell that is not of its kind is left empty, or refused if `strict`."""
         cells = self._cells(column)
         if kind in ("text", "category"):
-            cells = cells.str.replace(r"\r\n?", "\n", regex=True).str.replace("\u00a0", " ").str.strip()
+            if cells.str.contains("[\r\u00a0]").any():
+                cells = cells.str.replace(r"\r\n?", "\n", regex=True).str.replace("\u00a0", " ")
+            cells = cells.str.strip()
             return cells if strict else self._words(column, spelling.composed(cells))
         if kind == "number":
-            values = cells if cells.str.fullmatch(numbers.PLAIN).all() else numbers.bare(present(cells))
-            clean = self._numbers(column, values)
+            values = filled(cells)
+            is_plain = values.str.fullmatch(numbers.PLAIN).all()
+            if not is_plain:
+                values = numbers.bare(present(values))
+            clean = self._numbers(column, values, is_plain)
         else:
             values = present(cells)
-            values = values[~values.str.fullmatch(dates.NO_DATE)]
+            values = where(values, ~values.str.fullmatch(dates.NO_DATE))
             clean = self._dates(column, values)
         if len(clean) < len(values):
             unread = values.index.difference(clean.index)
@@ -116,9 +121,12 @@ class Cleaner:
         are_flags = (is_flag | cells.str.lower().isin(MISSING)).all()
         return cells.str.lower().where(is_flag, "") if are_flags else cells
 
-    def _numbers(self, column: str, values: pd.Series) -> pd.Series:
-        if values.str.fullmatch(numbers.WHOLE).all():
+    def _numbers(self, column: str, values: pd.Series, is_plain: bool) -> pd.Series:
+        if numbers.are_whole(values):
             return values
+        if is_plain and numbers.votes(sample(values)).winner() == ".":
+            self.habits[column] = "."
+            return numbers.shortest(values)
         votes = numbers.votes(values)
         if votes.total:
             self.habits[column] = self._decimal_mark(column, values, votes)
@@ -143,15 +151,15 @@ class Cleaner:
         )
 
     def _dates(self, column: str, values: pd.Series) -> pd.Series:
-        cells = dates.DateCells(values)
-        moments = self._moments(column, cells).dropna()
+        moments = self._moments(column, dates.DateCells(values))
+        moments = where(moments, moments.notna())
         is_never = moments.dt.year > dates.LAST_REAL_YEAR
         if is_never.any():
             self.table.notices.append(
                 f"{self.table.cite(column, is_never.idxmax())}, which stands for no date. "
                 f"Such cells count as missing ({is_never.sum():,} in all)."
             )
-        return dates.as_text(moments[~is_never]).reindex(moments.index, fill_value="")
+        return dates.as_text(where(moments, ~is_never)).reindex(moments.index, fill_value="")
 
     def _moments(self, column: str, cells: dates.DateCells) -> pd.Series:
         votes = cells.votes()
@@ -209,13 +217,9 @@ class Cleaner:
         return found.pop() if len(found) == 1 else None
 
 
-def sample(cells: pd.Series) -> pd.Series:
-    return cells.iloc[:: max(1, len(cells) // SAMPLE_ROWS)]
-
-
 def present(cells: pd.Series) -> pd.Series:
     values = cells.str.strip()
-    return values[~values.str.lower().isin(MISSING + INFINITE)]
+    return where(values, ~values.str.lower().isin(MISSING + INFINITE))
 
 
 def _are_dates(distinct: pd.Series) -> bool:

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eventflow.tables.columns import filled
 from eventflow.tables.conventions import Votes
 
 ORDERS = ("day", "month")
@@ -72,19 +73,23 @@ class DateCells:
         self.is_dotted = bool(len(self._others) and self._others.str.match(r"\d+\.").mean() > 0.9)
 
     def votes(self) -> Votes:
-        day = self.read("day", 2068)
-        month = self.read("month", 2068) if self._others.str.match(LOCAL).any() else day
+        day = self._read("day", 2068)
+        month = self._read("month", 2068) if self._others.str.match(LOCAL).any() else day
         only = {"day": day.notna() & month.isna(), "month": month.notna() & day.isna()}
-        return Votes(only, day.notna() & month.notna() & (day != month))
+        either = day.notna() & month.notna() & (day != month)
+        return Votes({first: self._by_row(rows) for first, rows in only.items()}, self._by_row(either))
 
     def short_years(self) -> pd.Series:
         """The year of each row that gives it in two digits."""
         texts = self._year_first("day")
         short = texts[texts.str.match(r"\d\d-\d")].str[:2].astype(int)
-        return self._by_row(short).dropna()
+        return self._by_row(short.reindex(self._is_iso.index)).dropna() if len(short) else short
 
     def read(self, first: str, last_year: int) -> pd.Series:
         """Dates in UTC. `first` leads in 01/02/2024, and a two-digit year is `last_year` at the latest."""
+        return self._by_row(self._read(first, last_year))
+
+    def _read(self, first: str, last_year: int) -> pd.Series:
         texts = self._year_first(first)
         is_short = texts.str.match(r"\d\d-")
         century, latest = divmod(last_year, 100)
@@ -94,14 +99,14 @@ class DateCells:
         dates = _parse(texts, "ISO8601")
         for form in ("%Y-%m-%d %I:%M:%S %p", "mixed"):
             dates = dates.fillna(_parse(texts[dates.isna()], form))
-        return self._by_row(pd.concat([self._iso, dates]))
+        return pd.concat([self._iso, dates]).reindex(self._is_iso.index)
 
     def _year_first(self, first: str) -> pd.Series:
         order = r"\3-\2-\1\4" if first == "day" else r"\3-\1-\2\4"
         return _rewritten(self._others, [(LOCAL, order), *TIME_OF_DAY])
 
     def _by_row(self, by_text: pd.Series) -> pd.Series:
-        return by_text.reindex(self._is_iso.index).take(self._places).set_axis(self._index)
+        return pd.Series(by_text.to_numpy()[self._places], self._index, copy=False)
 
 
 def latest_year(short_years: pd.Series) -> int:
@@ -114,7 +119,7 @@ def latest_year(short_years: pd.Series) -> int:
 
 def latest_year_like(known: pd.Series) -> int:
     """The same for new rows, from the clean dates of training."""
-    present = known[known != ""]
+    present = filled(known)
     now = date.today().year
     if present.empty:
         return now + YEARS_AHEAD
@@ -124,9 +129,10 @@ def latest_year_like(known: pd.Series) -> int:
 
 
 def as_text(dates: pd.Series) -> pd.Series:
-    seconds = pa.array(dates.dt.floor("s").dt.as_unit("s")).cast(pa.string())
-    texts = pd.Series(seconds, dates.index, dtype=str)
-    return texts.str[:10] if texts.str.endswith("00:00:00").all() else texts
+    seconds = pa.array(dates).cast(pa.timestamp("s"))
+    days = seconds.cast(pa.date32())
+    shown = days if days.cast(seconds.type).equals(seconds) else seconds
+    return pd.Series(shown.cast(pa.large_string()), dates.index, dtype=str)
 
 
 def with_even_times(cells: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:

@@ -22,10 +22,13 @@ def copy_groups(features: Sequence[pd.Series], targets: pd.DataFrame) -> Array |
     possible = 1
     for column in features:
         codes, levels = pd.factorize(column)
-        groups, distinct = pd.factorize(groups * len(levels) + codes)
-        if len(distinct) == len(groups):
-            return None
+        if int(groups.max()) * len(levels) > 2**62:
+            groups = pd.factorize(groups)[0]
+        groups = groups * len(levels) + codes
         possible *= len(levels)
+    if np.diff(np.sort(groups)).all():
+        return None
+    groups = pd.factorize(groups)[0]
     _, firsts = np.unique(groups, return_index=True)
     repeats = np.flatnonzero(firsts[groups] != np.arange(len(groups)))
     agree = (targets.iloc[repeats].to_numpy() == targets.iloc[firsts[groups[repeats]]].to_numpy()).all(axis=1)

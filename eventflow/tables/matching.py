@@ -7,7 +7,8 @@ import pandas as pd
 
 from eventflow.core.errors import EventflowError
 from eventflow.tables import dates, numbers, spelling
-from eventflow.tables.cleaning import MISSING, Cleaner, sample
+from eventflow.tables.cleaning import MISSING, Cleaner
+from eventflow.tables.columns import filled, sample
 from eventflow.tables.conventions import Votes
 from eventflow.tables.reading import TextTable
 
@@ -62,8 +63,8 @@ class NewRowsCleaner(Cleaner):
             return cells.mask(cells.str.lower().isin(MISSING), "")
         return cells
 
-    def _numbers(self, column: str, values: pd.Series) -> pd.Series:
-        if values.str.fullmatch(numbers.WHOLE).all():
+    def _numbers(self, column: str, values: pd.Series, is_plain: bool) -> pd.Series:
+        if numbers.are_whole(values):
             return values
         if self._training.cells[column].isin(["0", "1", ""]).all():
             values = spelling.respelled(values, ["0", "1"])
@@ -112,7 +113,7 @@ class NewRowsCleaner(Cleaner):
 def _known_categories(training: Training, table: TextTable, name: str, values: pd.Series) -> pd.Series:
     """The values in the spelling of training. Those that it never had are counted."""
     known = training.cells[name]
-    levels = known[known != ""].unique().tolist()
+    levels = filled(known).unique().tolist()
     if is_respelled(len(levels), training.label_kind):
         values = spelling.respelled(values, levels)
     unknown = values[(values != "") & (pd.Index(levels, dtype=str).get_indexer(values) < 0)]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import pyarrow
 
 from eventflow.compute.hardware import memory_bytes
 from eventflow.core.errors import EventflowError
@@ -35,10 +36,20 @@ def require_room(path: Path, size_bytes: int) -> None:
 
 
 @contextmanager
-def memory_errors(path: Path) -> Iterator[None]:
+def within_memory(path: Path) -> Iterator[None]:
+    """For work on a table. Arrow's own allocator would hold on to three times the memory that is in use."""
+    usual = pyarrow.default_memory_pool()
+    pyarrow.set_memory_pool(pyarrow.system_memory_pool())
     try:
         yield
     except MemoryError:
-        raise EventflowError(
-            f"{path} does not fit in the memory that this process may use. {REMEDY}"
-        ) from None
+        message = f"{path} does not fit in the memory that this process may use. {REMEDY}"
+        raise EventflowError(message) from None
+    finally:
+        release_memory()
+        pyarrow.set_memory_pool(usual)
+
+
+def release_memory() -> None:
+    """Give freed memory back to the system."""
+    pyarrow.default_memory_pool().release_unused()

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from eventflow.tables.columns import filled, where
 from eventflow.tables.conventions import Votes
 
 MARKS = (".", ",")
@@ -41,17 +42,23 @@ def votes(values: pd.Series) -> Votes:
 
 def read(values: pd.Series, mark: str) -> pd.Series:
     """The values that are numbers with this decimal mark, each in its shortest spelling."""
-    if mark == "," or not values.str.fullmatch(PLAIN).all():
-        values = values[values.str.fullmatch(PATTERNS[mark])]
-        values = values.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
+    values = values[values.str.fullmatch(PATTERNS[mark])]
+    return shortest(values.str.replace("," if mark == "." else ".", "").str.replace(",", "."))
+
+
+def shortest(values: pd.Series) -> pd.Series:
+    """Of numbers with a decimal point and no other marks. One that is too large for a float is left out."""
     floats = values.astype("float64[pyarrow]")
-    texts = floats[np.isfinite(floats.astype(float))].astype("string[pyarrow]").astype(str)
-    return texts.str.removesuffix(".0")
+    return where(floats, floats.abs() < np.inf).astype("large_string[pyarrow]").astype(str)
+
+
+def are_whole(values: pd.Series) -> bool:
+    return bool(values.head(100).str.fullmatch(WHOLE).all() and values.str.fullmatch(WHOLE).all())
 
 
 def as_floats(clean: pd.Series) -> pd.Series:
     """Clean numbers as floats, without the empty cells. Arrow makes no Python object for each."""
-    return clean[clean != ""].astype("float64[pyarrow]").astype(float)
+    return filled(clean).astype("float64[pyarrow]").astype(float)
 
 
 def are_codes(values: pd.Series) -> bool:

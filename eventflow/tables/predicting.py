@@ -22,7 +22,7 @@ from eventflow.runtime.setup import make_sandbox
 from eventflow.runtime.tasks import checked_task, package_fault
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
-from eventflow.tables.memory import memory_errors
+from eventflow.tables.memory import within_memory
 from eventflow.tables.new_rows import KnownRows, Views
 from eventflow.tables.salt import key_file
 from eventflow.tables.sources import competition_folder, table_files
@@ -48,7 +48,7 @@ def predict(
         _check_destination(out, [rows, *_tables_at(origin)], history.path)
         package = _package(plugins, history, state, source, temp, notify)
         views = Views(package)
-        with memory_errors(rows):
+        with within_memory(rows):
             new = views.of_new_rows(rows, temp / "data")
         for notice in new.notices:
             notify(notice)

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Caution, TableOptions
 from eventflow.tables import competitions
+from eventflow.tables.columns import is_unique
 from eventflow.tables.file_labels import table_of_files
 from eventflow.tables.labels import Labels, read_labels
+from eventflow.tables.memory import release_memory
 from eventflow.tables.reading import TextTable, listing, plain, read_table
 from eventflow.tables.sources import Source
 
@@ -69,6 +71,9 @@ def read_problem(source: Source, options: TableOptions) -> Problem:
     labels = read_labels(train, targets, options, predicted, notices)
     if len(labels.values) < len(train.cells):
         train.cells = train.cells.loc[labels.values.index]
+    for name in set(targets) & set(labels.values):
+        train.cells[name] = labels.values[name]  # Frees the text as it was typed.
+    release_memory()
     features = [name for name in train.cells if name not in (*targets, *dropped)]
     if id_column and not train.cells[id_column].is_unique:
         notices.append(f"--id {id_column} repeats, so it does not name a row. Did you mean --group?")
@@ -132,6 +137,6 @@ def _infer_id(
     for name in sorted(columns, key=lambda name: (name != first, plain(name) != "id")):
         if (name == first or re.fullmatch(ID_NAME, name)) and (test is None or name in test.cells):
             cells = train.cells[name]
-            if cells.is_unique and not cells.str.fullmatch(r"-?\d*[.,]0*[1-9]\d*").any():
+            if is_unique(cells) and not cells.str.fullmatch(r"-?\d*[.,]0*[1-9]\d*").any():
                 return name
     return None

@@ -21,12 +21,12 @@ import zstandard
 
 from eventflow.core.errors import EventflowError
 from eventflow.tables import layout, numbers
-from eventflow.tables.memory import memory_errors, require_room
+from eventflow.tables.memory import require_room, within_memory
 from eventflow.tables.sources import table_form
 
 MAX_COLUMNS = 20_000
 HEAD_LINES = 100
-CHUNK_CELLS = 200_000
+CHUNK_CELLS = 100_000
 TEXT_BYTES_PER_CELL = 6
 ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -113,7 +113,7 @@ def read_table(path: Path, *, to_predict: bool = False) -> TextTable:
     """With `to_predict`, every row is owed an answer, so none is left out on the strength of a word."""
     form = table_form(path)
     try:
-        with memory_errors(path):
+        with within_memory(path):
             require_room(path, path.stat().st_size)
             table = READERS.get(form, _read_text)(path)
     except UnicodeError as error:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from eventflow.tables.columns import filled
+
 FLAGS = {"true": "1", "yes": "1", "1": "1", "false": "0", "no": "0", "0": "0"}
 FLAG_LETTERS = {"t": "1", "y": "1", "f": "0", "n": "0"}
 MAX_COMPARED_LEVELS = 5000
@@ -41,7 +43,7 @@ def _near_key(values: pd.Series) -> pd.Series:
 
 def merges(values: pd.Series) -> dict[str, str]:
     """For each rarer spelling among a column's own values, the commonest one."""
-    levels = pd.Series(values[values != ""].value_counts().index, dtype=str)
+    levels = pd.Series(filled(values).value_counts().index, dtype=str)
     keys = _key(levels)
     if keys.isin(FLAGS).all():
         # Both flags keep their words, so that they stay a pair.
@@ -54,7 +56,7 @@ def merges(values: pd.Series) -> dict[str, str]:
 
 def lookalikes(values: pd.Series) -> list[list[str]]:
     """Sets of a column's values that differ only in case, accents or punctuation."""
-    levels = pd.Series(values[values != ""].unique(), dtype=str)
+    levels = pd.Series(filled(values).unique(), dtype=str)
     if len(levels) > MAX_COMPARED_LEVELS:
         return []
     keys = _near_key(levels)

@@ -89,9 +89,9 @@ def _stratified(labels: Labels, truth: Array, random: np.random.Generator, one_i
         # Broad bands keep the parts alike, yet do not make the holdout a twin of the search rows.
         bands = pd.Series(truth[order, 0]).rank(method="first").to_numpy() * 5 // (len(truth) + 1)
         order = order[np.argsort(bands, stable=True)]
-    deal = np.full(one_in, TRAIN)
+    deal = np.full(one_in, TRAIN, dtype=np.int8)
     deal[[0, one_in // 2]] = SEARCH, HOLDOUT
-    parts = np.empty(len(truth), dtype=int)
+    parts = np.empty(len(truth), dtype=np.int8)
     parts[order] = np.resize(np.roll(deal, random.integers(one_in)), len(truth))
     return parts
 
