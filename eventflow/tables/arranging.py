@@ -11,6 +11,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.values import Caution
 from eventflow.tables import duplicates, splitting
 from eventflow.tables.labels import Labels
+from eventflow.tables.memory import release_memory
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import listing
 from eventflow.tables.splitting import SEARCH, TRAIN
@@ -59,6 +60,7 @@ def arrange(
         parts, groups = apart
     else:
         parts = splitting.split(labels, groups, times, random, splitting.MAX_PART_ROWS if salt else count)
+    release_memory()
     order = random.permutation(count)
     if times is not None:
         order = order[np.argsort(times[order], stable=True)]
@@ -81,6 +83,7 @@ def _split_by_copies(
     columns = [cells[name] for name in cells if name not in labels.values]
     columns += [duplicates.file_contents(by_row, labels.values.index) for by_row in files]
     copies = duplicates.copy_groups(columns, labels.truth)
+    release_memory()
     if copies is None:
         return None
     repeats = f"{len(copies) - copies.max() - 1:,} of {len(copies):,} rows are duplicates of another row"

@@ -202,7 +202,7 @@ def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) ->
 
 
 def _write_csv(cells: pd.DataFrame, places: Array, path: Path) -> None:
-    """These rows, in this order. Arrow is several times faster than pandas, but it quotes all text or none."""
+    """These rows, in this order. Arrow is far faster than pandas, but it quotes all text or none."""
     step = max(1, WRITTEN_CELLS // len(cells.columns))
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
     table = pyarrow.Table.from_pandas(cells, preserve_index=False, nthreads=1)
@@ -228,6 +228,7 @@ def _write_tables(problem: Problem, rows: Rows, features: list[str], form: Form,
     # A group or time that only labelled rows have would mark the kept-back ones, so it is left empty.
     header = [name for name in rows.cells if name not in form.outputs]
     _write_csv(rows.cells[[form.id, *features]].reindex(columns=header), rows.test, data / "test.csv")
+    release_memory()
     parts = np.where(rows.parts[kept] == SEARCH, "search", "holdout")
     answers = pd.DataFrame({"key": rows.keys[kept], "part": parts, "group": rows.groups[kept]})
     truth = problem.labels.truth.iloc[kept].reset_index(drop=True)

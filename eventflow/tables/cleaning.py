@@ -10,6 +10,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.tables import dates, numbers, spelling
 from eventflow.tables.columns import filled, sample, where
 from eventflow.tables.conventions import Votes
+from eventflow.tables.memory import release_memory
 from eventflow.tables.reading import TextTable, listing
 
 # These mean "no value" among numbers and dates. Among words they are words: NA is also Namibia.
@@ -153,7 +154,8 @@ class Cleaner:
     def _dates(self, column: str, values: pd.Series) -> pd.Series:
         moments = self._moments(column, dates.DateCells(values))
         moments = where(moments, moments.notna())
-        is_never = moments.dt.year > dates.LAST_REAL_YEAR
+        release_memory()
+        is_never = moments >= dates.NEVER
         if is_never.any():
             self.table.notices.append(
                 f"{self.table.cite(column, is_never.idxmax())}, which stands for no date. "

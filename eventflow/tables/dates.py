@@ -25,7 +25,7 @@ COMPACT = r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)"
 ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
 PARSABLE = r"\d{4}-(0?[1-9]|1[0-2])-\d\d?( \d\d?:\d\d:\d\d( [AP]M)?( ?[+-]\d\d(:?\d\d)?)?)?"
 NO_DATE = r"(0000-00-00|0001-01-01|\d{4}-00-00).*"
-LAST_REAL_YEAR = 2261  # Later dates stand for "never", and overflow the usual nanosecond timestamps.
+NEVER = pd.Timestamp("2262-01-01")  # Later dates stand for "no end", and overflow nanosecond timestamps.
 YEARS_AHEAD = 10
 
 YEAR_FIRST = [

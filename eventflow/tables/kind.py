@@ -4,6 +4,7 @@ Every command imports this module, so what needs pandas is imported where it is 
 """
 
 import dataclasses
+import os
 from functools import partial
 from pathlib import Path
 
@@ -81,6 +82,8 @@ class TableKind(TaskKind):
 
 
 def _build(path: Path, options: Options, build_dir: Path, earlier: TaskInfo | None) -> Task:
+    # Arrow's own allocator reserves a gigabyte, and holds on to three times the memory that is in use.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from eventflow.tables.build import build_package
 
     remove(build_dir)

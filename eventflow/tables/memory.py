@@ -37,9 +37,6 @@ def require_room(path: Path, size_bytes: int) -> None:
 
 @contextmanager
 def within_memory(path: Path) -> Iterator[None]:
-    """For work on a table. Arrow's own allocator would hold on to three times the memory that is in use."""
-    usual = pyarrow.default_memory_pool()
-    pyarrow.set_memory_pool(pyarrow.system_memory_pool())
     try:
         yield
     except MemoryError:
@@ -47,7 +44,6 @@ def within_memory(path: Path) -> Iterator[None]:
         raise EventflowError(message) from None
     finally:
         release_memory()
-        pyarrow.set_memory_pool(usual)
 
 
 def release_memory() -> None:
