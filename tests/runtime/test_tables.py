@@ -83,7 +83,7 @@ def test_no_holdout_score_or_hidden_label_reaches_a_researcher_even_past_the_ble
     hidden += [event.score for event in events_of(out, ev.Blended)]
     assert all(abs(numbers - one.score).min() < 1e-5 for one in evidence)
     assert not any(abs(numbers - value).min() < 1e-5 for value in hidden)
-    assert "all rows [" not in seen
+    assert "all rows [" not in seen and state_of(out).task.salt not in seen
 
 
 @pytest.mark.parametrize(
@@ -203,6 +203,31 @@ def predicted(source, out, tmp_path):
         return pytest.approx(pd.read_csv(tmp_path / "p.csv").revenue[0])
 
     return predict
+
+
+CACHING = """import csv, json, os
+test = list(csv.DictReader(open("data/test.csv")))
+if not os.path.exists("prices.json"):
+    json.dump({row["id"]: float(row["price"]) for row in test}, open("prices.json", "w"))
+prices = json.load(open("prices.json"))
+rows = [(row["id"], prices[row["id"]] * 10) for row in test]
+csv.writer(open("submission.csv", "w")).writerows([("id", "revenue"), *rows])
+"""
+
+
+def test_predict_refuses_code_that_caches_by_row_key(source, out, tmp_path):
+    command = "python -S m.py"
+    steps = [call("write_file", path="m.py", content=CACHING), call("bash", command=command)]
+    run(source, out, calls(*steps, call("submit", summary="cached", command=command)))
+    new = write(tmp_path, {"new.csv": "id,price\nn,15\n"}) / "new.csv"
+    refused = cli("predict", out, "--data", new, "--out", tmp_path / "p.csv", code=2)
+    assert "cache something by a row's key" in refused.stderr and not (tmp_path / "p.csv").exists()
+
+
+def test_a_lost_package_is_built_again_without_the_users_key(out, sales, predicted, tmp_path, monkeypatch):
+    shutil.rmtree(out / "task")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    assert predicted() == sales.revenue[:100].mean()
 
 
 def append(path, text):

@@ -37,6 +37,21 @@ class Built:
     def views(self):
         return Views(self.folder)
 
+    @property
+    def rows(self):
+        """All labelled rows as a researcher would see them, with their part."""
+        kept_back = self.read("private/kept_back.csv").assign(part=self.read("private/answers.csv").part)
+        return pd.concat([self.read("data/train.csv").assign(part="train"), kept_back], ignore_index=True)
+
+    def new_rows(self, content, name="new.csv"):
+        """The cells that `predict` would give a model for a data frame or a file's text, and its notices."""
+        scratch = self.folder.parent / f"new{next(NUMBERS)}"
+        scratch.mkdir()
+        text = content if isinstance(content, str) else content.to_csv(index=False)
+        (scratch / name).write_bytes(text.encode())
+        notices = self.views.of_new_rows(scratch / name, scratch / "view").notices
+        return pd.read_csv(scratch / "view/test.csv", dtype=str, na_filter=False), "\n".join(notices)
+
     def submit(self, **outputs):
         """A submission whose columns are these functions of data/test.csv."""
         test, key = pd.read_csv(self.folder / "data/test.csv"), self.columns["id"]

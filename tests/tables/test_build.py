@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables import splitting
 from eventflow.tables.sources import is_table_source, source_files
 
 
@@ -16,8 +17,7 @@ def contents(folder):
 
 
 def kept_back(built):
-    """The kept-back rows with their features, labels and part."""
-    return built.read("private/kept_back.csv").assign(part=built.read("private/answers.csv").part)
+    return built.rows.query("part != 'train'")
 
 
 def test_concrete_is_an_ordinary_package_whose_evaluator_runs(build):
@@ -43,6 +43,25 @@ def test_the_split_follows_from_the_seed_and_all_labels(build, sales):
     sales.loc[0, "revenue"] += 0.01
     for other in (reseeded, build(sales, target="revenue")):
         assert len(set(kept_back(other).units) & set(kept_back(first).units)) < 12
+
+
+def test_the_split_needs_the_users_key_or_the_recorded_salt(build, sales, tmp_path, monkeypatch):
+    first = build(sales, target="revenue")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    other = build(sales, target="revenue")
+    assert len(set(kept_back(other).units) & set(kept_back(first).units)) < 12
+    assert contents(build(sales, target="revenue").folder) == contents(other.folder)
+    (key,) = (tmp_path / "another user/eventflow").iterdir()
+    assert len(key.read_text()) == 64 and key.stat().st_mode & 0o077 == 0
+    monkeypatch.setenv("XDG_STATE_HOME", str(key))  # No folder can be made there.
+    assert contents(build(sales, target="revenue").folder) != contents(build(sales, target="revenue").folder)
+
+
+@pytest.mark.parametrize("options", [{}, {"time_column": "day"}, {"group": "units"}])
+def test_the_kept_back_rows_are_capped(build, sales, monkeypatch, options):
+    monkeypatch.setattr(splitting, "MAX_PART_ROWS", 4)
+    parts = build(sales, target="revenue", **options).rows.part
+    assert parts.value_counts().to_dict() == {"train": 92, "search": 4, "holdout": 4}
 
 
 def test_a_kept_back_row_cannot_be_found_by_id_position_or_file(build, folder):
@@ -112,13 +131,13 @@ def test_classes_are_stratified(build, sales):
 
 def test_groups_stay_whole(build, sales):
     built = build(sales.assign(shop=np.arange(100) % 25), target="revenue", group="Shop")
-    rows = pd.concat([built.read("data/train.csv").assign(part="train"), kept_back(built)])
+    rows = built.rows
     assert rows.part.nunique() == 3 and (rows.groupby("shop").part.nunique() == 1).all()
 
 
 def test_time_runs_from_training_through_search_to_holdout(build, sales):
     built = build(sales.sample(frac=1, random_state=0), target="revenue", time_column="day")
-    rows = pd.concat([built.read("data/train.csv").assign(part="train"), kept_back(built)])
+    rows = built.rows
     assert rows.day.tolist() == sales.day.tolist()
     assert rows.part.tolist() == ["train"] * 80 + ["search"] * 10 + ["holdout"] * 10
 
@@ -162,6 +181,9 @@ def test_the_metric_suits_the_target_and_the_sample_is_valid(build, sales, optio
         ({"target": "region", "metric": "qwk"}, "classes in order"),
         ({"target": "same"}, "fewer than two values"),
         ({"target": "debt", "metric": "rmsle"}, "line 2.*no negatives"),
+        ({"target": "rare", "metric": "mape"}, "line 3.*divide by it. Use --metric wape"),
+        ({"target": "revenue", "positive": "1"}, "needs a target with two classes"),
+        ({"target": "rare", "positive": "2"}, "no class of 'rare', which has '0', '1'"),
         ({"target": "rare", "metric": "roc_auc"}, "undefined"),
     ],
 )

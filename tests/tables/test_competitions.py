@@ -154,7 +154,8 @@ def test_one_hot_labels_under_log_loss_are_one_target(competition, build, delive
 
 
 def test_zipped_tables_with_a_key_that_only_the_sample_has(competition, build, delivered):
-    rows = pd.DataFrame({"token": ROWS.x, "before": ROWS.id, "after": ROWS.id.str.upper()})
+    rows = pd.DataFrame({"sentence_id": ROWS.index % 60 // 4, "token_id": ROWS.x, "before": ROWS.id})
+    rows["after"] = ROWS.id.str.upper()
     answers = pd.DataFrame({"id": [f"{i}_0" for i in range(20)], "after": rows.after[60:]})
     tables = {"en_train": rows[:60], "en_test_2": rows[60:].drop(columns="after")}
     tables["en_sample_submission_2"] = answers.assign(after="")
@@ -162,10 +163,79 @@ def test_zipped_tables_with_a_key_that_only_the_sample_has(competition, build, d
         f"{name}.csv.zip": zipped({"t.csv": table.to_csv(index=False)}) for name, table in tables.items()
     }
     source = competition("text-normalization-challenge-english-language", public, answers)
-    assert (
-        score(source, delivered(build(source), after=lambda t: t.before.str.upper().replace("R60", "?")))
-        == 0.95
-    )
+    built = build(source)
+    assert (built.rows.groupby("sentence_id").part.nunique() == 1).all()
+    assert set(built.read("data/test.csv").sentence_id.value_counts()) == {4}  # No two sentences share an id.
+    assert score(source, delivered(built, after=lambda t: t.before.str.upper().replace("R60", "?"))) == 0.95
+
+
+def test_melanoma_is_split_by_patient(competition, build):
+    rows = ROWS.assign(patient_id=[f"p{n // 4}" for n in range(80)], target=ROWS.x % 2)
+    answers = rows[60:][["id", "target"]]
+    public = {
+        "train.csv": rows[:60],
+        "test.csv": rows[60:].drop(columns="target"),
+        "sample_submission.csv": answers,
+    }
+    built = build(competition("siim-isic-melanoma-classification", public, answers))
+    assert (built.rows.groupby("patient_id").part.nunique() == 1).all()
+
+
+def test_jigsaw_rows_labelled_minus_one_are_not_scored(competition, tmp_path):
+    answers = pd.DataFrame({"id": ROWS.id, "toxic": ROWS.x % 2, "threat": ROWS.x // 2})
+    answers.to_csv(tmp_path / "s.csv", index=False)
+    public = {"train.csv": answers, "test.csv": ROWS, "sample_submission.csv": answers.copy()}
+    answers.loc[20:, ["toxic", "threat"]] = -1
+    source = competition("jigsaw-toxic-comment-classification-challenge", public, answers)
+    assert score(source, tmp_path / "s.csv") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "train_file", "test_file"),
+    [
+        ("dogs-vs-cats-redux-kernels-edition", "{word}.{n}.jpg", "{n}.jpg"),
+        ("dogs-vs-cats-redux-kernels-edition", "{word}/{half}.jpg", "{n}.jpg"),
+        (
+            "the-icml-2013-whale-challenge-right-whale-redux",
+            "train2/2009032{day}_000000_{n}s_TRAIN{n}_{flag}.aif",
+            "test2/20090330_000000_{n}s_Test{n}.aif",
+        ),
+    ],
+)
+def test_labels_in_file_names_are_read_and_hidden(competition, build, delivered, name, train_file, test_file):
+    def files(pattern, numbers):
+        fields = ({"n": n, "half": n // 2, "day": n // 30, "flag": n % 2} for n in numbers)
+        return {pattern.format(word=("cat", "dog")[f["flag"]], **f): f"{f['flag']} {f['n']}" for f in fields}
+
+    tests = files(test_file, range(60, 80))
+    ids = [file.split("/")[-1].removesuffix(".jpg") for file in tests]
+    answers = pd.DataFrame({"clip": ids, "label": [0, 1] * 10})
+    suffix = "2.zip" if "whale" in name else ".zip"
+    public = {f"train{suffix}": zipped(files(train_file, range(60))), f"test{suffix}": zipped(tests)}
+    source = competition(name, public | {"sampleSubmission.csv": answers.assign(label=0.5)}, answers)
+    built = build(source)
+    (pattern,) = built.columns["assets"]
+    assert all(path.stem.isdigit() for path in built.folder.glob("data/*/**/*.*"))
+
+    def flags(test):
+        return np.array(
+            [
+                int((built.folder / "data" / pattern.format(split="test", clip=key)).read_text()[0])
+                for key in test["clip"]
+            ]
+        )
+
+    first, second = built.columns["outputs"]["label"]
+    out = delivered(built, **{first: lambda t: 1 - flags(t), second: flags})
+    assert score(source, out) == (1 if "whale" in name else 0)
+
+
+def test_own_data_is_graded_on_the_positive_class(build, folder, delivered):
+    rows = ROWS.assign(y=np.where(ROWS.x == 0, "=fraud", "legit"))
+    settings = 'target = "y"\nmetric = "f1"\npositive = "=fraud"'
+    source = folder({"train.csv": rows[:60], "test.csv": rows[60:], "table.toml": settings})
+    outputs = {"y_proba_=fraud": lambda t: (t.x < 2) * 1, "y_proba_legit": lambda t: (t.x >= 2) * 1}
+    assert score(source, delivered(build(source), **outputs)) == pytest.approx(2 / 3)
 
 
 def test_labels_that_are_in_no_table_point_to_task_new(competition, build):

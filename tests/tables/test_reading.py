@@ -1,11 +1,15 @@
+import gzip
+import json
 import os
 import subprocess
 import sys
 
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables import memory
 from eventflow.tables.reading import read_table
 
 
@@ -97,7 +101,12 @@ def test_a_bad_target_cell_is_cited_by_its_line_in_the_file(build, sales):
         ("t.csv", b"", "is empty"),
         ("t.csv", b"a,y\n", "no rows"),
         ("t.csv", bytes(range(256)), "it is binary"),
-        ("t.csv", b"a,y,y\n1,2,3\n", "'y' more than once"),
+        ("t.csv", b"a,y,y\n1,2,3\n", "'y' more than once, with different cells"),
+        ("t.data", b"5.1,3.5,setosa\n4.9,3.0,setosa\n", "add a row of column names"),
+        ("t.jsonl", b'{"y": 1}\n{"y": 2,}\n', "line 2"),
+        ("t.json", b"[1, 2]", "no list of objects"),
+        ("t.csv.gz", b"junk", "Cannot read"),
+        ("t.csv.xz", b"junk", "Cannot read"),
         ("t.csv", b"a,y\n1,2\n1,2\n1,2,3\n", "row 4 has more cells"),
         ("t.csv", b"a,y\n1,2\n1,2\n1,2,3,4,5\n", "4"),
         ("t.csv", b'a,y\n1,2\n"1,2\n', "Cannot read"),
@@ -122,6 +131,57 @@ def test_a_file_past_the_size_limit_is_refused_unread(build, folder):
     os.truncate(path, 9 * 2**30)
     with pytest.raises(EventflowError, match=r"9\.0 GiB"):
         build(path, target="y")
+
+
+def test_a_packed_file_counts_by_what_it_holds(build, folder, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_TABLE_BYTES", 2**20)
+    source = folder({"t.csv.gz": gzip.compress(b"a,y\n" * 2**20)})
+    pd.DataFrame({"y": [1] * 2**20}).to_parquet(source / "t.parquet")
+    for name in ("t.csv.gz", "t.parquet"):
+        with pytest.raises(EventflowError, match=r"too large.* 1\.0 MiB"):
+            build(source / name, target="y")
+
+
+def test_a_table_past_a_memory_cap_is_refused_with_no_traceback(folder, tmp_path):
+    path = folder({"t.csv": "a,y\n"}) / "t.csv"
+    os.truncate(path, 2**29)
+    script = f'ulimit -d {2**21}; exec "$0" -c "from eventflow.cli.main import main; main()" "$@"'
+    command = ["bash", "-c", script, sys.executable, "run", path, "--target", "y", "--out", tmp_path / "run"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "too large" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_file_saved_as_windows_1252_keeps_its_signs(build, sales, folder):
+    text = sales.rename(columns={"price": "Temperature(°C)"}).to_csv(index=False)
+    built = build(folder({"t.csv": text.encode("cp1252")}) / "t.csv", target="temperature(°c)")
+    assert built.columns["targets"] == ["Temperature(°C)"] and "São Paulo" in set(built.rows.region)
+    assert "is read as Windows-1252" in built.notices
+
+
+def test_repeated_names_are_numbered_and_new_rows_must_tell_them_apart(build, sales):
+    sales.columns = ["id", "day", "region", "x", "x", "revenue"]
+    built = build(sales, target="revenue")
+    assert list(built.columns["features"]) == ["day", "region", "x", "x.1"]
+    cells, _ = built.new_rows("day,region,x,x\n2024-01-01,NA,1.5,7\n")
+    assert (cells["x"][0], cells["x.1"][0]) == ("1.5", "7")
+    with pytest.raises(EventflowError, match="'region' more than once"):
+        built.new_rows("day,region,x,x,region\n2024-01-01,NA,1.5,7,North\n")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.json"])
+def test_long_ids_beside_a_null_keep_every_digit(tmp_path, name):
+    ids = [1234567890123456789, 1234567890123456788, None]
+    pyarrow.parquet.write_table(pyarrow.table({"id": ids, "x": [1, 2, 3]}), tmp_path / "t.parquet")
+    (tmp_path / "t.json").write_text(json.dumps([{"id": number, "x": 1} for number in ids]))
+    assert read_table(tmp_path / name).cells.id.tolist() == [str(ids[0]), str(ids[1]), ""]
+
+
+def test_one_typo_does_not_turn_decimals_into_thousands(build):
+    cells = [f"1.{201 + 10 * n}" for n in range(40)]
+    cells[7] = '"1,5"'
+    built = build("x,y\n" + "".join(f"{cell},{n}\n" for n, cell in enumerate(cells)), target="y")
+    assert built.rows.set_index("y").x[["0", "7"]].tolist() == ["1.201", ""]
+    assert "line 9, column 'x' holds '1,5'" in built.notices
 
 
 def test_finding_sources_and_scoring_load_no_pandas():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn import metrics
@@ -64,3 +65,35 @@ def test_a_single_output_is_the_probability_of_the_second_class(build, sales):
         built.evaluate(built.submit(a=lambda t: t.price / 50, b=lambda t: 1 - t.units / 4000))["score"] == 0.5
     )
     assert built.evaluate(built.submit(a=lambda t: t.price / 50, b=lambda t: t.units / 4000))["score"] == 1
+
+
+def test_word_jaccard_gives_part_of_the_score_for_part_of_the_words(build, sales):
+    sales["answer"] = "The " + sales.units.astype(str)
+    built = build(sales, target="answer", metric="word_jaccard")
+    evidence = built.evaluate(built.submit(answer=lambda t: "THE very " + t.units.astype(str)))
+    assert evidence["score"] == pytest.approx(2 / 3) and evidence["chance"] == 0.5  # Always "the".
+
+
+@pytest.mark.parametrize("metric", [name for name in METRICS if name != "word_jaccard"])
+def test_cases_average_to_the_score_and_no_constant_answer_beats_chance(build, metric):
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 1, 600).round(6)
+    amounts = (1 + 9 * x + random.exponential(3, 600)).round(3)
+    is_amount = METRICS[metric].takes == "numbers"
+    built = build(
+        pd.DataFrame({"x": x, "y": amounts if is_amount else amounts > 9}), target="y", metric=metric
+    )
+
+    def evidence(share):
+        if is_amount:
+            return built.evaluate(built.submit(y=lambda t: 4 + 9 * share(t)))
+        return built.evaluate(built.submit(y_proba_True=share, y_proba_False=lambda t: 1 - share(t)))
+
+    sign = 1 if METRICS[metric].direction == "maximize" else -1
+    good = evidence(lambda t: t.x)
+    assert np.mean(good["cases"]) == pytest.approx(good["score"])
+    assert np.mean(good["holdout_cases"]) == pytest.approx(good["holdout"])
+    assert stats.sem(good["cases"]) == pytest.approx(good["std_error"], rel=0.3)
+    assert sign * good["holdout"] > sign * good["chance"]
+    best = max(sign * evidence(lambda t, c=c: c)["holdout"] for c in np.arange(0.1, 0.8, 0.1))
+    assert sign * good["chance"] - 0.05 <= best <= sign * good["chance"] + 1e-9
