@@ -179,7 +179,7 @@ def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) ->
         if kind == "category" and is_respelled(columns[name].nunique(), problem.labels.kind):
             columns[name] = cleaner.in_one_spelling(name, columns[name])
         if name not in (problem.id, problem.time):
-            train.cells[name] = columns[name]  # Frees the text as it was typed.
+            train.replace(name, columns[name])
     if coded := {name: count for name, count in cleaner.coded.items() if count}:
         problem.notices.append(f"--missing empties {sum(coded.values()):,} cells of {listing(coded, 8)}.")
     elif problem.missing:
@@ -245,6 +245,10 @@ def _find_assets(problem: Problem, files: list[str]) -> list[dict[str, assets.As
     if problem.test:
         named = list(dict.fromkeys(a.column for a in found[0].values() if a.column in problem.test.cells))
         found.append(assets.find_assets(files, problem.test, named, "test"))
+        if len(found[0]) == len(found[1]) == 1:  # One file for each row, however their folders are named.
+            (pattern,), (other,) = found
+            if PurePosixPath(pattern).name == PurePosixPath(other).name:
+                found[1] = {pattern: found[1][other]}
     return found
 
 

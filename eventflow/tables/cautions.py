@@ -91,7 +91,7 @@ def _missing_code(clean: pd.Series) -> str | None:
         if (is_nines and gap > span / 4) or (is_round and gap > span):
             return text
         is_sole_negative = values[end] < 0 <= rest.min() and (values[end].is_integer() or is_nines)
-        if is_sole_negative and (gap > 3 * np.median(np.diff(rest[:10])) or counts[end] == counts.max()):
+        if is_sole_negative and (gap > 3 * np.median(np.diff(rest[:10])) or counts[end] > 2 * counts[1:].max()):
             return text
     return None
 

@@ -34,8 +34,6 @@ class Cleaner:
         self.missing = [code.strip() for code in missing]
         self.habits: dict[str, str] = {}
         self.coded: dict[str, int] = {}  # By column, how many cells held a code.
-        # One column may settle another's convention, by when its cells may have been replaced.
-        self._samples = sample(table.cells).copy()
 
     def kind(self, column: str) -> str:
         """One of number, date, category and text. A column of mostly numbers is one of numbers."""
@@ -214,7 +212,7 @@ class Cleaner:
 
     def _usual(self, vote: Callable[[pd.Series], Votes]) -> str | None:
         """The convention of the file's columns that clearly have one, if they agree."""
-        columns = (present(cells) for _, cells in self._samples.items())
+        columns = (present(cells) for _, cells in self.table.as_typed().items())
         found = {vote(values).winner(among=len(values)) for values in columns if len(values)} - {None}
         return found.pop() if len(found) == 1 else None
 

@@ -19,7 +19,7 @@ from eventflow.tables.sources import Source
 ID_NAME = r"(?i:(.*[ _.-])?(id|uuid|key)|index|row ?names?|column_1|unnamed: 0)|.*[a-z](Id|ID)"
 # What pandas, R and spreadsheets call the row numbers that they save, also when a file was saved twice.
 ROW_NUMBER_NAME = (
-    r"(?i)(unnamed: ?\d+|column_1|index|level_0|__index_level_0__|\.\.\.1|_c0|row ?(names?|num(ber)?|no\.?)?"
+    r"(?i)(unnamed: ?\d+|column_\d+|index|level_0|__index_level_0__|\.\.\.1|_c0|row ?(names?|num(ber)?|no\.?)?"
     r"|row_(num(ber)?|no)|#|n[or]\.?|s[lr]?[. ]*no\.?|serial( no\.?)?|id)(\.\d+)*"
 )
 
@@ -72,7 +72,7 @@ def read_problem(source: Source, options: TableOptions) -> Problem:
     if len(labels.values) < len(train.cells):
         train.cells = train.cells.loc[labels.values.index]
     for name in set(targets) & set(labels.values):
-        train.cells[name] = labels.values[name]  # Frees the text as it was typed.
+        train.replace(name, labels.values[name])
     release_memory()
     features = [name for name in train.cells if name not in (*targets, *dropped)]
     if id_column and not train.cells[id_column].is_unique:

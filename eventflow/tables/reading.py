@@ -21,6 +21,7 @@ import zstandard
 
 from eventflow.core.errors import EventflowError
 from eventflow.tables import layout, numbers
+from eventflow.tables.columns import sample
 from eventflow.tables.memory import require_room, within_memory
 from eventflow.tables.sources import table_form
 
@@ -28,9 +29,10 @@ MAX_COLUMNS = 20_000
 HEAD_LINES = 100
 CHUNK_CELLS = 100_000
 TEXT_BYTES_PER_CELL = 6
+# Without the code pages that are close to Windows-1252, which would often be chosen in its place.
 ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030"),
+    *("cp1252", "cp1251", "cp932", "cp949", "gb18030"),
 ]
 UNREADABLE = (
     *(OSError, ValueError, KeyError, EOFError, SyntaxError, RecursionError, csv.Error),
@@ -46,6 +48,18 @@ class TextTable:
     separator: str = ""
     notices: list[str] = field(default_factory=list)
     doubled: dict[str, str] = field(default_factory=dict)  # Names of columns that differ, and the repeat's.
+    _typed: pd.DataFrame | None = None
+
+    def as_typed(self) -> pd.DataFrame:
+        """A sample of the rows, from before any column was replaced."""
+        if self._typed is None:
+            self._typed = sample(self.cells).copy()
+        return self._typed
+
+    def replace(self, column: str, clean: pd.Series) -> None:
+        """Free the memory of a column's text, once it has been cleaned."""
+        self.as_typed()
+        self.cells[column] = clean
 
     def cite(self, column: str, row: int) -> str:
         """Where a cell is and what it holds, for a message."""
@@ -147,7 +161,8 @@ def _encoding(path: Path, content: bytes, notices: list[str]) -> str:
 def _read_text(path: Path) -> TextTable:
     notices: list[str] = []
     content = _unpacked(path)
-    with io.TextIOWrapper(io.BytesIO(content), _encoding(path, content, notices), newline="") as text:
+    newline = "" if b"\n" in content else None  # The parser miscounts empty lines that end in a bare CR.
+    with io.TextIOWrapper(io.BytesIO(content), _encoding(path, content, notices), newline=newline) as text:
         head = "".join(text.readline(2**22) for _ in range(HEAD_LINES))
         separator, rows = layout.split_head(head, may_use_spaces=table_form(path) not in ("csv", "tsv"))
         start = _header_row(path, rows)

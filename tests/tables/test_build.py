@@ -32,7 +32,9 @@ def test_concrete_is_an_ordinary_package_whose_evaluator_runs(build):
     search = squares[rows.part == "search"]
     assert evidence["score"] == pytest.approx(search.mean() ** 0.5)
     assert evidence["holdout"] == pytest.approx(squares[rows.part == "holdout"].mean() ** 0.5)
-    assert evidence["std_error"] == pytest.approx(search.sem() / 2 / evidence["score"], rel=0.2)
+    by_group = (search - search.mean()).groupby(built.read("private/answers.csv").group.set_axis(rows.index))
+    error = (by_group.sum() ** 2).sum() ** 0.5 / len(search)
+    assert evidence["std_error"] == pytest.approx(error / 2 / evidence["score"], rel=0.2)
     assert "CC BY 4.0" in (built.folder / "task.md").read_text()
 
 
