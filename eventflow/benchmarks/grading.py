@@ -262,11 +262,10 @@ def _column_score(metric: str, truth: pd.Series, entry: TextTable, name: str) ->
         return _measure(metric, indexes, _probabilities(entry, [name]))
     if METRICS[metric].takes == "text":
         return _measure(metric, truth.to_numpy(), entry.cells[[name]].to_numpy())
-    labels = pd.concat([truth, entry.cells[name]])
-    amounts = _numbers_if_all_are(labels)
-    if amounts.dtype == float and (amounts % 1).any() and not (amounts.iloc[: len(truth)] % 1).any():
+    amounts = pd.to_numeric(truth, errors="coerce")
+    if (amounts % 1 == 0).all() and (_numbers(entry, [name]) % 1).any():
         _reject(entry, f"{name!r} has fractions where classes are wanted")
-    indexes, count = _class_indexes(labels)
+    indexes, count = _class_indexes(pd.concat([truth, entry.cells[name]]))
     true, guessed = np.split(indexes, 2)
     return _measure(metric, true, guessed[:, None] if metric == "accuracy" else np.eye(count)[guessed])
 

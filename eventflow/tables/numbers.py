@@ -49,7 +49,13 @@ def read(values: pd.Series, mark: str) -> pd.Series:
 def shortest(values: pd.Series) -> pd.Series:
     """Of numbers with a decimal point and no other marks. One that is too large for a float is left out."""
     floats = values.astype("float64[pyarrow]")
-    return where(floats, floats.abs() < np.inf).astype("large_string[pyarrow]").astype(str)
+    floats = where(floats, floats.abs() < np.inf)
+    texts = floats.astype("large_string[pyarrow]").astype(str)
+    # Arrow is fast, but it would give an exponent to a number such as a timestamp.
+    is_extreme = ((floats != 0) & ~floats.abs().between(1e-4, 1e9)).astype(bool)
+    if not is_extreme.any():
+        return texts
+    return texts.mask(is_extreme, floats[is_extreme].astype(str).str.removesuffix(".0"))
 
 
 def are_whole(values: pd.Series) -> bool:

@@ -176,6 +176,11 @@ def test_long_ids_beside_a_null_keep_every_digit(tmp_path, name):
     assert read_table(tmp_path / name).cells.id.tolist() == [str(ids[0]), str(ids[1]), ""]
 
 
+def test_very_large_and_small_numbers_keep_their_usual_spelling(build, sales):
+    built = build(sales.assign(x=["1700000000123.0", "1.5E-7", "0.00010", "2e3"] * 25), target="revenue")
+    assert set(built.rows.x) == {"1700000000123", "1.5e-07", "0.0001", "2000"}
+
+
 def test_one_typo_does_not_turn_decimals_into_thousands(build):
     cells = [f"1.{201 + 10 * n}" for n in range(40)]
     cells[7] = '"1,5"'
