@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.help import SectionedCommand
 from eventflow.cli.output import print_bytes, print_json, print_notice, print_result
 from eventflow.core.units import format_error, format_score, format_size, parse_duration_ms
 from eventflow.ui.escaping import printable
@@ -249,7 +250,7 @@ def _print_patch(history: "History", before: "Moment", after: "Moment") -> None:
         print_notice("The patch is empty: the code is the same.")
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @p.run_argument
 @click.option("--at", "ref", metavar="REF", default="best", show_default=True)
 @p.task_option

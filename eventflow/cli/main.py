@@ -7,12 +7,13 @@ import click
 
 from eventflow import __version__
 from eventflow.cli import auditing, control, doctor, repository, running, suite, tables, task, watching
+from eventflow.cli.help import SectionedGroup
 from eventflow.cli.output import print_notice
 from eventflow.cli.signals import unwinding_on_signals
 from eventflow.core.errors import EventflowError
 
 
-class _Commands(click.Group):
+class _Commands(SectionedGroup):
     def invoke(self, ctx: click.Context) -> None:
         try:
             with unwinding_on_signals():

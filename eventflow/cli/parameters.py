@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from eventflow.cli.help import SectionedOption
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import MAX_REPEATS, MAX_WORKERS, parse_duration_ms, parse_size_bytes
 
@@ -35,6 +36,23 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
         except ValueError:
             self.fail(f"{value!r} is not of the form {self.name}.", param, ctx)
+
+
+def whole_number(least: int, most: int = 10**15) -> _Parsed:
+    """Unlike click's own ranges, it names a bound only to the user who has passed it."""
+
+    def parse(text: str) -> int:
+        try:
+            number = int(text)
+        except ValueError:
+            raise EventflowError(f"{text!r} is not a whole number.") from None
+        if number < least:
+            raise EventflowError(f"{number} is too small. Give {least} or more.")
+        if number > most:
+            raise EventflowError(f"{number} is too large. Give at most {most:,}.")
+        return number
+
+    return _Parsed("N", parse)
 
 
 def _number(text: str) -> float:
@@ -76,28 +94,30 @@ def _json_pair(text: str) -> tuple[str, Any]:
 
 _DURATION = _Parsed("DURATION", parse_duration_ms)
 _SIZE = _Parsed("SIZE", parse_size_bytes)
-_COUNT = click.IntRange(1, 10**15)
+_COUNT = whole_number(1)
 
 
 def option(flag: str, field: str | None = None, *, help: str, **settings: Any) -> Callable[[F], F]:
     """An option that can also be set as EVENTFLOW_<NAME>. `field` is its name in `Options`, if another."""
-    if isinstance(settings.get("type"), click.IntRange):
-        settings.setdefault("metavar", "N")
     envvar = "EVENTFLOW_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     names = [flag, field] if field else [flag]
-    return click.option(*names, envvar=envvar, help=help, default=None, **settings)
+    return click.option(*names, cls=SectionedOption, envvar=envvar, help=help, default=None, **settings)
 
 
-def _group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def _group(section: str, *options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Options that --help lists together, under the heading `section`."""
+
     def apply(command: F) -> F:
         for one in reversed(options):
             command = one(command)
+            vars(command)["__click_params__"][-1].section = section
         return command
 
     return apply
 
 
 model_options = _group(
+    "The model",
     option(
         "--model",
         metavar="NAME",
@@ -129,6 +149,7 @@ model_options = _group(
     ),
 )
 stop_options = _group(
+    "When to stop",
     option(
         "--time",
         "time_ms",
@@ -147,16 +168,18 @@ stop_options = _group(
     ),
 )
 research_options = _group(
-    option("--workers", type=click.IntRange(1, MAX_WORKERS), help="Researchers side by side.  [default: 1]"),
+    "How to research",
+    option("--workers", type=whole_number(1, MAX_WORKERS), help="Researchers side by side.  [default: 1]"),
     option("--team", metavar="solo|lab|FILE", help="The roles, prompts and thresholds.  [default: solo]"),
     option(
         "--repeats",
-        type=click.IntRange(1, MAX_REPEATS),
+        type=whole_number(1, MAX_REPEATS),
         help="The most times that one candidate is measured; 1 is off.  [default: 5 with --command]",
     ),
     option("--no-baseline", is_flag=True, help="Do not set a floor before the model starts."),
 )
 compute_options = _group(
+    "Hardware and sandbox",
     option("--cpus", type=_COUNT, help="Cores to use.  [default: all]"),
     option("--gpus", metavar="0,1", help="GPUs to use.  [default: the visible ones that are idle]"),
     option("--memory", "memory_bytes", type=_SIZE, help="The most memory for one command."),
@@ -182,6 +205,7 @@ metric_option = option(
     help="A number that --command prints, or runtime.  [default for a table: chosen from the target]",
 )
 repository_options = _group(
+    "For a repository",
     option("--command", metavar="CMD", help="One experiment in a repository. {seed} stands for its seed."),
     option("--minimize", is_flag=True, help="A lower --metric is better."),
     option("--maximize", is_flag=True, help="A higher --metric is better."),
@@ -195,8 +219,8 @@ repository_options = _group(
     option("--brief", metavar="FILE", help="What the researcher is told.  [default: program.md, if any]"),
 )
 table_options = _group(
+    "For a table",
     option("--target", metavar="COLUMN", multiple=True, help="The column of a table to predict."),
-    metric_option,
     option("--id", metavar="COLUMN", help="The column that names each row."),
     option("--drop", metavar="COLUMN", multiple=True, help="A column not to learn from."),
     option("--group", metavar="COLUMN", help="Rows that share this value stay on one side of a split."),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.help import SectionedCommand
 from eventflow.cli.output import print_json, print_result
 
 if TYPE_CHECKING:
@@ -24,14 +25,14 @@ _guidance = click.option(
 _detach = p.option("--detach", is_flag=True, help="Go on in the background once the run has started.")
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("source", metavar="TASK")
 @p.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="[default: a new folder under ./runs]"
 )
 @p.option(
     "--seed",
-    type=click.IntRange(0, 2**31 - 1),
+    type=p.whole_number(0, 2**31 - 1),
     help="For a table's split, the baseline and the seeds of measurements.",
 )
 @p.option(
@@ -48,6 +49,7 @@ _detach = p.option("--detach", is_flag=True, help="Go on in the background once 
 @p.research_options
 @p.compute_options
 @p.repository_options
+@p.metric_option
 @p.table_options
 @p.json_option
 def run(
@@ -92,7 +94,7 @@ def run(
         drive(path, start, detach=bool(detach), as_json=as_json)
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @p.run_argument
 @p.task_option
 @_detach

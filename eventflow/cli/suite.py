@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.help import SectionedCommand
 from eventflow.cli.output import print_notice, print_result
 from eventflow.core.units import format_duration, format_score
 
@@ -26,7 +27,7 @@ _PLACEMENT_OPTIONS = (
 )
 
 
-class _Suite(click.Command):
+class _Suite(SectionedCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The runs are given their options as they were typed."""
         ctx.meta["typed"] = self.make_parser(ctx).parse_args(list(args))[0]
@@ -38,10 +39,10 @@ class _Suite(click.Command):
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The suite's folder."
 )
-@p.option("--seeds", type=click.IntRange(1, 1000), help="Runs of each task.  [default: 1]")
-@p.option("--seed", type=click.IntRange(0, 2**31 - 1001), help="The first seed.  [default: 0]")
-@p.option("--cpus-per-run", type=click.IntRange(1), help="[default: an even part of --cpus]")
-@p.option("--gpus-per-run", type=click.IntRange(0), help="[default: 1, if there are GPUs]")
+@p.option("--seeds", type=p.whole_number(1, 1000), help="Runs of each task.  [default: 1]")
+@p.option("--seed", type=p.whole_number(0, 2**31 - 1001), help="The first seed.  [default: 0]")
+@p.option("--cpus-per-run", type=p.whole_number(1), help="[default: an even part of --cpus]")
+@p.option("--gpus-per-run", type=p.whole_number(0), help="[default: 1, if there are GPUs]")
 @p.option(
     "--leaderboards",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -53,6 +54,7 @@ class _Suite(click.Command):
 @p.stop_options
 @p.research_options
 @p.compute_options
+@p.metric_option
 @p.table_options
 @p.json_option
 def suite(

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.help import SectionedCommand
 from eventflow.cli.output import print_json, print_result
 from eventflow.core.errors import EventflowError
 
@@ -40,7 +41,7 @@ def list_tasks(as_json: bool) -> None:
     print_result("\n".join(lines), builtins, as_json=as_json)
 
 
-@task.command()
+@task.command(cls=SectionedCommand)
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--from", "source", type=Path, help="A repository, or a prepared MLE-bench competition.")
 @click.option("--paper", type=Path, metavar="FILE", help="A paper to reproduce, as Markdown or PDF.")
@@ -112,7 +113,7 @@ def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -
     sys.exit(exit_code(state) or 1)
 
 
-@task.command()
+@task.command(cls=SectionedCommand)
 @click.argument("source", metavar="TASK")
 @click.option("--python", envvar="EVENTFLOW_PYTHON", metavar="PATH", help="The agent's interpreter.")
 @click.option(
@@ -123,6 +124,7 @@ def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -
     help="A path that the baseline and rebuild steps may read. Repeatable.",
 )
 @p.repository_options
+@p.metric_option
 @p.table_options
 @p.json_option
 def check(source: str, python: str | None, mount: tuple[str, ...], as_json: bool, **values: Any) -> None:

@@ -95,7 +95,7 @@ def stages(run: Path | None, as_json: bool) -> None:
 
 @click.command()
 @p.run_argument
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: any free one]")
+@click.option("--port", type=p.whole_number(0, 65535), default=0, help="[default: any free one]")
 def ui(run: Path | None, port: int) -> None:
     """Serve the web monitor on loopback, and print its address.
 
