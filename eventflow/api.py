@@ -93,6 +93,8 @@ def _flags(key: str, value: Any) -> list[str]:
     """The command-line words for one keyword argument."""
     if key == "network" and value is False:  # A resume would otherwise keep it on.
         return ["--no-network"]
+    if callable(value):
+        raise EventflowError(f"`{key}` cannot be a function, as the run has a process of its own. Give text.")
     if isinstance(value, dict):
         spell = json.dumps if key == "model_option" else str
         value = [f"{name}={spell(setting)}" for name, setting in value.items()]
