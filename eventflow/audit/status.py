@@ -164,8 +164,9 @@ def exit_code(state: RunState) -> int:
     return 2 if reason in ("refused", "task_changed") else 3
 
 
-def run_status(history: History, state: RunState) -> RunStatus:
-    now = condition(history, state)  # First, as it updates `state`.
+def run_status(history: History, state: RunState, now: RunCondition | None = None) -> RunStatus:
+    """With `now`, the status of the moment of `state`, and otherwise of the present."""
+    now = now or condition(history, state)  # First, as it updates `state`.
     return RunStatus(
         run=str(history.path.absolute()),
         task=state.task.name,
@@ -297,8 +298,8 @@ def storage_by_holder(history: History, state: RunState) -> dict[str, int] | Non
     return None
 
 
-def detailed_status(history: History, state: RunState) -> DetailedStatus:
-    summary = run_status(history, state)
+def detailed_status(history: History, state: RunState, now: RunCondition | None = None) -> DetailedStatus:
+    summary = run_status(history, state, now)
     return DetailedStatus(
         **msgspec.structs.asdict(summary),
         workers=workers(state, RunFolder(history.path)),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from eventflow.core.errors import EventflowError
 from eventflow.store import lease
+from eventflow.store.atomic import write_atomically
 from eventflow.store.database import disk_errors
 from eventflow.store.lease import Lease, Record, open_nofollow, read_record
 
@@ -161,6 +162,17 @@ class RunFolder:
         # An old mtime alone may only mean that the clocks differ.
         is_old = time.time() - self._lock.stat().st_mtime > lease.EXPIRY_S
         return is_old and lease.stays_unchanged(self._lock, record, 2 * lease.RENEW_S)
+
+    def note_published(self, seq: int) -> None:
+        with suppress(OSError):
+            write_atomically(self.cache / "published", str(seq).encode())
+
+    def published_seq(self) -> int:
+        """The event up to which `result/` is known to be up to date."""
+        try:
+            return int((self.cache / "published").read_bytes())
+        except (OSError, ValueError):
+            return 0
 
     def reserve(self) -> None:
         """Set room aside, so that a pause can still be logged once the disk is full."""

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from eventflow.store.user_state import user_state_folder
+
 
 def key_file() -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state, "eventflow", "split.key").absolute()
+    return user_state_folder() / "split.key"
 
 
 def new_salt(fingerprint: bytes) -> str:

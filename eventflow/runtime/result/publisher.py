@@ -78,11 +78,13 @@ class Publisher:
                 self._published = version
                 return
             summary = summarize(self._state)
+            seq = self._state.seq
             with_code = await in_thread(self._result.prepare, answer, self._out_of_time)
             if self._halted.is_set() and self._state.answer is not answer:
                 return  # The last round builds on what has been prepared.
             await in_thread(self._result.publish, answer, summary, with_code)
             self._published = version
+            self._controller.folder.note_published(seq)
             if not (self._halted.is_set() or self._space.is_low()):
                 # The spare only saves time. If it cannot be written, the next answer's error says why.
                 with suppress(EventflowError):
