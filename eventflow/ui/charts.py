@@ -15,7 +15,7 @@ _TIME_STEPS_MS = [
 _FINEST = 0.15  # Of the width, in percent. Spans that are closer are drawn as one.
 
 
-def _ticks(low: float, high: float, steps: Iterable[float] = ()) -> list[float]:
+def ticks(low: float, high: float, steps: Iterable[float] = ()) -> list[float]:
     """At most eight round values."""
     least = (high - low) / 7
     power = 10.0 ** math.floor(math.log10(least))
@@ -23,7 +23,7 @@ def _ticks(low: float, high: float, steps: Iterable[float] = ()) -> list[float]:
     return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def _axis(end: float, unit: str) -> list[tuple[float, str]]:
+def axis_labels(end: float, unit: str) -> list[tuple[float, str]]:
     def label(value: float) -> str:
         if unit == "time":
             return format_duration(value).replace(".0s", "s").replace("m00s", "m").replace("h00m", "h")
@@ -32,7 +32,7 @@ def _axis(end: float, unit: str) -> list[tuple[float, str]]:
         return f"{value / 1e6:g}M" if end > 2e6 else f"{value / 1e3:g}k"
 
     steps = _TIME_STEPS_MS if unit == "time" else []
-    return [(round(100 * at / end, 2), label(at)) for at in _ticks(0, end, steps)]
+    return [(round(100 * at / end, 2), label(at)) for at in ticks(0, end, steps)]
 
 
 def score_range(scores: list[float], best: float, error: float) -> tuple[float, float]:
@@ -97,8 +97,8 @@ def _score_chart(
         "unit": unit,
         "points": sorted(points.values(), key=lambda point: point["verdict"].gate.accepted),
         "line": f"{line}H100",
-        "xs": _axis(end, unit),
-        "ys": [(y(tick), f"{tick:.10g}") for tick in _ticks(low, high)],
+        "xs": axis_labels(end, unit),
+        "ys": [(y(tick), f"{tick:.10g}") for tick in ticks(low, high)],
         "floor": y(floor.score) if floor and low <= floor.score <= high else None,
         "off": sum(not low <= score <= high for _, score in scored),
     }
@@ -141,4 +141,4 @@ def timeline(state: RunState, index: HistoryIndex) -> dict[str, Any]:
             lanes.append(
                 {"name": name or "final", "branches": branches, "model": calls, "lease": bars(leases)}
             )
-    return {"lanes": lanes, "xs": _axis(end, "time")}
+    return {"lanes": lanes, "xs": axis_labels(end, "time")}

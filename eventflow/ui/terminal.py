@@ -42,7 +42,7 @@ def _line(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*styled, no_wrap=True, overflow="ellipsis")
 
 
-def _spark(trend: list[float]) -> str:
+def spark(trend: list[float]) -> str:
     """A sparkline. Its scale is not linear, so that a bad first draft does not flatten the rest."""
     if len(trend) < 2:
         return ""
@@ -57,7 +57,7 @@ def draw_dashboard(run: Path, board: Dashboard, stored: str = "") -> RenderableT
     grid.add_column(ratio=1)
     grid.add_row("best", _line((board.best, "bold")))
     if len(board.trend) > 1:
-        grid.add_row("trend", _line((_spark(board.trend), "blue")))
+        grid.add_row("trend", _line((spark(board.trend), "blue")))
     grid.add_row("cost", _line(board.cost))
     for name, share, words in board.budgets:
         cells = round(share * _BAR_CELLS)
