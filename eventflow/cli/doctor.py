@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from eventflow.cli import parameters as p
-from eventflow.cli.help import SectionedCommand
+from eventflow.cli.defaults import CommandWithDefaults
 from eventflow.cli.output import print_json, print_result
 
 
-@click.command(cls=SectionedCommand)
+@click.command(cls=CommandWithDefaults)
 @p.model_options
 @p.option("--team", metavar="solo|lab|FILE", help="The team whose models to try.")
 @p.compute_options

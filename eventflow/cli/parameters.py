@@ -199,6 +199,12 @@ compute_options = _group(
         help="Run the workers on this Ray cluster; --cpus and --gpus are then each worker's.",
     ),
 )
+notify_option = option(
+    "--notify",
+    "hook",
+    metavar="CMD",
+    help="Run this on a new best, a pause and the end. It gets the status as JSON on standard input.",
+)
 metric_option = option(
     "--metric",
     metavar="NAME",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.defaults import CommandWithDefaults
 from eventflow.cli.help import SectionedCommand
 from eventflow.cli.output import print_json, print_result
 
@@ -25,7 +26,7 @@ _guidance = click.option(
 _detach = p.option("--detach", is_flag=True, help="Go on in the background once the run has started.")
 
 
-@click.command(cls=SectionedCommand)
+@click.command(cls=CommandWithDefaults)
 @click.argument("source", metavar="TASK")
 @p.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="[default: a new folder under ./runs]"
@@ -43,6 +44,7 @@ _detach = p.option("--detach", is_flag=True, help="Go on in the background once 
     help="Start from that run's best workspace, with its lessons.",
 )
 @_detach
+@p.notify_option
 @_guidance
 @p.model_options
 @p.stop_options
@@ -57,6 +59,7 @@ def run(
     out: Path | None,
     from_run: Path | None,
     detach: bool | None,
+    hook: str | None,
     guidance: tuple[str, ...],
     as_json: bool,
     **values: Any,
@@ -65,7 +68,7 @@ def run(
 
     TASK is a repository (with --command), a built-in name, a task package, a table file or a folder of them
     (with --target), an autoresearch or OpenEvolve folder, or a prepared MLE-bench competition. Each
-    option can also be set as EVENTFLOW_<NAME>.
+    option can also be set as EVENTFLOW_<NAME>, and most under [run] in ./eventflow.toml.
 
     \b
     Example: eventflow run . --command "python train.py" --metric val_loss --minimize --model NAME
@@ -91,13 +94,14 @@ def run(
         )
 
     with nullcontext(out) if out else runs.new_run_folder(source) as path:
-        drive(path, start, detach=bool(detach), as_json=as_json)
+        drive(path, start, detach=bool(detach), as_json=as_json, hook=hook)
 
 
 @click.command(cls=SectionedCommand)
 @p.run_argument
 @p.task_option
 @_detach
+@p.notify_option
 @_guidance
 @p.model_options
 @p.stop_options
@@ -108,6 +112,7 @@ def resume(
     run: Path | None,
     source: str | None,
     detach: bool | None,
+    hook: str | None,
     guidance: tuple[str, ...],
     as_json: bool,
     **values: Any,
@@ -115,7 +120,7 @@ def resume(
     """Go on after an end, a pause or a crash.
 
     Options that are left out stay as they were, except that another --model drops --price and --context.
-    --mount '' and --pass-env '' clear their lists. Budgets count from the run's start.
+    An empty --mount, --pass-env or --notify clears it. Budgets count from the run's start.
 
     \b
     Example: eventflow resume --time 2h
@@ -132,15 +137,22 @@ def resume(
         ),
         detach=bool(detach),
         as_json=as_json,
+        hook=hook,
     )
 
 
 def drive(
-    path: Path, work: Callable[["Listener", "Notify"], "RunState"], *, detach: bool, as_json: bool
+    path: Path,
+    work: Callable[["Listener", "Notify"], "RunState"],
+    *,
+    detach: bool,
+    as_json: bool,
+    hook: str | None = None,
 ) -> NoReturn:
     """Show a run's progress, and then its outcome. Exits with the run's status."""
     from eventflow.audit.status import exit_code
     from eventflow.cli.detaching import fork_detached
+    from eventflow.cli.notifying import Notifier
     from eventflow.ui.progress import Progress
 
     release_terminal = None
@@ -149,11 +161,12 @@ def drive(
         if release_terminal is None:  # This is the parent, and the run has started.
             print_outcome(path, as_json)
             sys.exit(0)
-    with Progress(path, plain=detach) as progress:
+    with Progress(path, plain=detach) as progress, Notifier(path, hook, progress.notice) as notifier:
 
         def listener(state: "RunState", event: "Event") -> None:
             nonlocal release_terminal
             progress.event(state, event)
+            notifier.event(state, event)
             under_way = event.type not in ("run_started", "run_resumed") and state.status == "researching"
             if release_terminal and under_way:
                 progress.flush()

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from eventflow.cli import parameters as p
-from eventflow.cli.help import SectionedCommand
+from eventflow.cli.defaults import CommandWithDefaults
 from eventflow.cli.output import print_notice, print_result
 from eventflow.core.units import format_duration, format_score
 
-# These say where the runs go. All other options shape the results, and must stay as they were.
+# These say where the runs and their news go. All other options shape the results, and must stay as they were.
 _PLACEMENT_OPTIONS = (
     "base_url",
     "price",
@@ -24,10 +24,11 @@ _PLACEMENT_OPTIONS = (
     "pass_env",
     "sandbox",
     "ray",
+    "hook",
 )
 
 
-class _Suite(SectionedCommand):
+class _Suite(CommandWithDefaults):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The runs are given their options as they were typed."""
         ctx.meta["typed"] = self.make_parser(ctx).parse_args(list(args))[0]
@@ -50,6 +51,7 @@ class _Suite(SectionedCommand):
     help="MLE-bench's folder mlebench/competitions, for the medals.",
 )
 @click.option("-m", "--message", "guidance", metavar="TEXT", multiple=True, help="Guidance for every run.")
+@p.notify_option
 @p.model_options
 @p.stop_options
 @p.research_options
@@ -86,7 +88,7 @@ def suite(
     from eventflow.researchers.model.team import load_team
     from eventflow.runtime import setup
 
-    options = setup.with_absolute_paths(Options(**p.chosen(values | {"guidance": None})))
+    options = setup.with_absolute_paths(Options(**p.chosen(values | {"guidance": None, "hook": None})))
     model_clients(options, load_team(options.team), "")  # Fail now if every run would fail.
     out = out.absolute()
     per_run = (cpus_per_run, gpus_per_run)
@@ -149,7 +151,7 @@ def _run_flags(values: dict[str, Any]) -> tuple[list[str], list[str], dict[str, 
             continue
         if name not in _PLACEMENT_OPTIONS:
             settings[flag] = without_secrets(dict(value) if name == "model_options" else value, named=True)
-        # A value that came from the environment reaches the runs in the same way.
+        # A value that came from the environment or eventflow.toml reaches the runs in the same way.
         if ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
             typed = ctx.meta["typed"][name]
             if typed is True:
