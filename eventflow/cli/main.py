@@ -6,7 +6,18 @@ import sys
 import click
 
 from eventflow import __version__
-from eventflow.cli import auditing, control, doctor, repository, running, suite, tables, task, watching
+from eventflow.cli import (
+    auditing,
+    control,
+    doctor,
+    listing,
+    repository,
+    running,
+    suite,
+    tables,
+    task,
+    watching,
+)
 from eventflow.cli.help import SectionedGroup
 from eventflow.cli.output import print_notice
 from eventflow.cli.signals import unwinding_on_signals
@@ -44,7 +55,7 @@ def main() -> None:
     """
 
 
-for module in (running, repository, control, watching, auditing, tables, suite, doctor):
+for module in (running, repository, control, watching, listing, auditing, tables, suite, doctor):
     for command in module.COMMANDS:
         main.add_command(command)
 main.add_command(task.task)

@@ -94,20 +94,27 @@ def stages(run: Path | None, as_json: bool) -> None:
 
 
 @click.command()
-@p.run_argument
+@click.argument("run", metavar="[RUN|DIR]", required=False, type=click.Path(path_type=Path))
 @click.option("--port", type=p.whole_number(0, 65535), default=0, help="[default: any free one]")
 def ui(run: Path | None, port: int) -> None:
     """Serve the web monitor on loopback, and print its address.
 
+    For a folder of runs, it shows them side by side.
+
     \b
     Example: eventflow ui --port 8300
+    Example: eventflow ui runs
     """
+    from eventflow.ui import run_list, run_list_server
     from eventflow.ui.server import serve
 
     def announce(url: str) -> None:
         print_result(url)
         print_notice("Open this address in a browser. Ctrl-C stops the monitor, and not the run.")
 
+    if run and run.is_dir() and not run_list.is_run(run):
+        run_list_server.serve(run, port, announce)
+        return
     with p.open_history(run) as history:
         serve(history, port, announce)
 
