@@ -24,7 +24,7 @@ from eventflow.tasks.check_result import CheckResult
 from eventflow.tasks.checks import checks_of_any_task, noise_check
 from eventflow.tasks.kind import PackageKind, TaskKind, is_package
 from eventflow.tasks.leaks import copied_answers
-from eventflow.tasks.package import Task, copy_start
+from eventflow.tasks.package import Task, copy_start, read_toml
 from eventflow.tasks.scoring import Scorer, ScoreRequest
 
 _SEEDS = (0, 1, 2)
@@ -39,6 +39,8 @@ class RepositoryKind(TaskKind):
         if has_command(path):
             return True
         if given and (is_package(path) or not path.is_dir()):
+            if is_package(path):
+                read_toml(path / "task.toml")  # A slip in it may hide its `command`.
             option = options.repository.direction if given[0] == "direction" else given[0]
             what = "a task package, with an evaluator of its own" if path.is_dir() else "a file"
             raise EventflowError(f"--{option} is for the folder of a repository, but {path} is {what}.")

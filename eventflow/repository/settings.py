@@ -15,10 +15,11 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
 from eventflow.core.units import MAX_REPEATS, parse_duration_ms
 from eventflow.core.values import Basis, Direction
-from eventflow.tasks.package import Section, Text, check_keys, parse_toml, read_text
+from eventflow.tasks.package import Section, Text, check_direction, check_keys, read_toml
 
 RUNTIME = "runtime"
 DEFAULT_BRIEF = "program.md"
+_OWN_KEYS = {"command", "edit", "protect", "check", "score"}  # A package has none of these.
 _EXAMPLE = '--command "python train.py" --metric val_loss --minimize'
 
 
@@ -49,15 +50,17 @@ class Settings(Section, frozen=True, kw_only=True):
 def has_command(folder: Path) -> bool:
     """Whether a folder's task.toml is of this kind. Whatever is wrong with it is reported later."""
     with suppress(EventflowError):
-        return "command" in parse_toml(read_text(folder / "task.toml"))
+        return not _OWN_KEYS.isdisjoint(read_toml(folder / "task.toml"))
     return False
 
 
 def read_settings(folder: Path) -> Settings:
     path = folder / "task.toml"
+    table = read_toml(path)
     try:
-        table = parse_toml(read_text(path))
         check_keys(table, Settings, "")
+        if "direction" in table:
+            check_direction(table)
         settings = msgspec.convert(table, Settings)
         if settings.timeout:
             parse_duration_ms(settings.timeout)

@@ -122,10 +122,10 @@ def with_seed(command: str, seed: int) -> str:
 
 def load_package(folder: Path) -> Task:
     root = folder.resolve()
-    text = read_text(root / "task.toml")
+    table = read_toml(root / "task.toml")
     description = read_text(root / "task.md")
     try:
-        task = _assemble(root, _parse(text), description)
+        task = _assemble(root, _parse(table), description)
         _check_evaluator(task)
         _check_folders(task)
     except (EventflowError, OSError, ValueError) as error:
@@ -145,28 +145,33 @@ def read_text(path: Path) -> str:
         ) from None
 
 
-def parse_toml(text: str) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise EventflowError(f'this is not valid TOML: {error}. Write each line as key = "value".') from None
+        raise EventflowError(
+            f'{path}: this is not valid TOML: {error}. Write each line as key = "value".'
+        ) from None
 
 
-def _parse(text: str) -> TaskFile:
-    table = parse_toml(text)
+def _parse(table: dict[str, Any]) -> TaskFile:
     check_keys(table, TaskFile, "")
     for key, section in (("evaluator", Evaluator), ("rebuild", Rebuild)):
         if isinstance(table.get(key), dict):
             check_keys(table[key], section, f" under [{key}]")
-    if table.get("direction") not in ("minimize", "maximize"):
-        found = f"is {table['direction']!r}" if "direction" in table else "is missing"
-        raise EventflowError(f'`direction` {found}. Write direction = "minimize" or direction = "maximize".')
+    check_direction(table)
     try:
         return msgspec.convert(table, TaskFile)
     except msgspec.ValidationError as error:
         raise EventflowError(
             f"{str(error).replace('$.', '')}. `eventflow task new DIR` writes an example of every key."
         ) from None
+
+
+def check_direction(table: dict[str, Any]) -> None:
+    if table.get("direction") not in ("minimize", "maximize"):
+        found = f"is {table['direction']!r}" if "direction" in table else "is missing"
+        raise EventflowError(f'`direction` {found}. Write direction = "minimize" or direction = "maximize".')
 
 
 def check_keys(table: dict[str, Any], section: type[Section], where: str) -> None:

@@ -264,6 +264,19 @@ def test_task_new_writes_the_options_down(repo, out, tmp_path):
     assert "LR = 2" in git(repo, "show", "b:train.py")
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('```toml\ncommand = "true"', "not valid TOML"),
+        ('edit = ["train.py"]\nmetric = "n"', "how to run one experiment"),
+        ('command = "true"\ndirection = "min"', 'direction = "minimize"'),
+    ],
+)
+def test_a_slip_in_task_toml_is_named(tmp_path, out, text, words):
+    write(tmp_path / "t", {"task.toml": text})
+    assert words in cli("run", tmp_path / "t", "--out", out, "--check", "true", code=2).stderr
+
+
 def test_a_run_from_another_takes_no_change_to_what_is_now_protected(tmp_path, out):
     files = {"train.py": "LR = 1\n", "eval.py": "from train import LR\nprint(f'n={8 / LR}')\n"}
     repo = repository(tmp_path / "repo", files)

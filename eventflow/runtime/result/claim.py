@@ -67,5 +67,5 @@ def noise_sentence(state: RunState) -> str | None:
         return f"The score did not depend on the seed, so each candidate was measured once. {PASS_THE_SEED}"
     if is_noisy(state):
         noise = format_error(std_dev(state))
-        return f"From seed to seed, one measurement has a standard deviation of {noise}."
+        return f"From run to run, one measurement has a standard deviation of {noise}."
     return None
