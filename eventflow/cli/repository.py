@@ -30,6 +30,7 @@ def commit(run: Path | None, branch: str, ref: str, repo: Path | None, as_json: 
     Example: eventflow commit --branch faster
     """
     from eventflow.repository.commits import write_branch
+    from eventflow.repository.messages import STARTING_POINT
     from eventflow.runtime.result.claim import claim_sentence
     from eventflow.runtime.result.summary import caution_lines
 
@@ -46,7 +47,9 @@ def commit(run: Path | None, branch: str, ref: str, repo: Path | None, as_json: 
         "Next:",
         f"  {shlex.join([*git, 'log', '-p', f'{written.base[:10]}..{branch}'])}  # review it",
     ]
-    stash = ", once your uncommitted edits are stashed" if written.commits[0].stage is None else ""
+    stash = (
+        ", after `git stash -u`" if written.commits[0].subject == STARTING_POINT.partition("\n")[0] else ""
+    )
     lines.append(f"  {shlex.join([*git, 'merge', branch])}  # take it{stash}")
     print_result("\n".join(lines), asdict(written), as_json=as_json)
 

@@ -104,7 +104,8 @@ def is_deterministic(state: RunState) -> bool:
 
 def new_seed(state: RunState) -> int:
     """One that the run has not used, and that is unlike the small seeds that a researcher tries."""
-    return crc32(f"{state.options.seed} {state.seq}".encode()) % 1_000_000_000
+    earlier = state.setup.inheritance.run if state.setup.inheritance else ""  # Its seeds chose the floor.
+    return crc32(f"{earlier}{state.options.seed} {state.seq}".encode()) % 1_000_000_000
 
 
 def level(state: RunState, stage: Stage) -> float:

@@ -119,6 +119,7 @@ class Inheritance(Value, frozen=True, kw_only=True):
     command: str | None
     lessons: tuple[str, ...]
     failed: tuple[str, ...]  # Ideas that were rejected or withdrawn, each with its reason.
+    changed: tuple[str, ...] = ()  # The files of a repository that differ from the user's for it.
 
 
 class Change(Value, frozen=True, kw_only=True):

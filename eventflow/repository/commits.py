@@ -1,6 +1,5 @@
 """The way to a stage as a new git branch. Only git's object store and that one new ref are written."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -15,7 +14,7 @@ from eventflow.core.refs import stage_at
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.core.values import Origin
-from eventflow.repository.messages import STARTING_POINT, commit_message
+from eventflow.repository.messages import STARTING_POINT, commit_message, inherited_message
 from eventflow.repository.scope import SOURCE_SUFFIXES, used_by
 from eventflow.store.blobs import BlobStore
 from eventflow.store.gitignore import gitignored
@@ -30,7 +29,7 @@ Changes = dict[str, Entry | None]
 @dataclass(frozen=True)
 class Commit:
     id: str
-    stage: int | None  # None for the edits that were uncommitted when the run started.
+    stage: int | None  # None for what the run started with: uncommitted edits, or an earlier run's work.
     subject: str
 
 
@@ -46,7 +45,7 @@ def write_branch(history: History, ref: str, name: str, repository: Path | None)
     state = history.state()
     origin = _origin(history, state)
     steps = _steps(history.blobs, state, _stage(state, ref))
-    if not steps:
+    if not steps and not state.setup.inheritance:
         raise EventflowError(f"There is nothing to commit: {ref} has the code that the run started with.")
     with tempfile.TemporaryDirectory(prefix="eventflow-") as scratch:
         writer = _Writer(
@@ -55,10 +54,12 @@ def write_branch(history: History, ref: str, name: str, repository: Path | None)
         writer.begin(origin.commit, name)
         commits = []
         touched = {path for _, changes in steps for path in changes}
-        if started := writer.commit(
-            _uncommitted(writer, history.blobs, state, origin, touched), STARTING_POINT
+        for changes, message in (
+            (_uncommitted(writer, history.blobs, state, origin, touched), STARTING_POINT),
+            *_inherited(history.blobs, state),
         ):
-            commits.append(Commit(started, None, STARTING_POINT.partition("\n")[0]))
+            if made := writer.commit(changes, message):
+                commits.append(Commit(made, None, message.partition("\n")[0]))
         for stage, changes in steps:
             message = commit_message(history, state, stage)
             if made := writer.commit(changes, message):
@@ -116,10 +117,6 @@ def _uncommitted(
             Path(origin.folder, path)
         ):  # Otherwise it was only not copied.
             changes[path] = start.get(path)
-    if state.setup.inheritance:
-        changes |= {
-            path: start[path] for path in base.keys() & start if base[path] != _git_id(blobs, start[path])
-        }
     is_ignored = gitignored(blobs, state.start.tree)
     untracked = {
         path: entry
@@ -130,17 +127,22 @@ def _uncommitted(
     sources = (entry for path, entry in start.items() if path in base and path.endswith(SOURCE_SUFFIXES))
     options = state.options.repository
     commands = f"{state.task.rebuild}\n{options.check}\n{options.score}"
-    return changes | used_by(blobs, untracked, [*changes.values(), *sources], commands)
+    changes |= used_by(blobs, untracked, [*changes.values(), *sources], commands)
+    inherited = state.setup.inheritance.changed if state.setup.inheritance else ()
+    return {path: entry for path, entry in changes.items() if path not in inherited}
 
 
-def _in_submodule(path: str, base: dict[str, str]) -> bool:
+def _inherited(blobs: BlobStore, state: RunState) -> list[tuple[Changes, str]]:
+    inheritance = state.setup.inheritance
+    if inheritance is None:
+        return []
+    start = files_of(blobs, state.start.tree)
+    return [({path: start.get(path) for path in inheritance.changed}, inherited_message(inheritance))]
+
+
+def _in_submodule(path: str, base: set[str]) -> bool:
     """git lists a submodule as one entry, in the place of its folder."""
     return any(str(folder) in base for folder in Path(path).parents)
-
-
-def _git_id(blobs: BlobStore, entry: Entry) -> str:
-    content = _content(blobs, entry)
-    return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
 
 
 def _content(blobs: BlobStore, entry: Entry) -> bytes:
@@ -161,7 +163,7 @@ class _Writer:
         self._blobs = blobs
         self._env = {"GIT_INDEX_FILE": str(scratch / "index")}
         self._head = ""
-        self._base_files: dict[str, str] = {}
+        self._base_files: set[str] = set()
         for role in ("AUTHOR", "COMMITTER"):
             if git(self.top, "var", f"GIT_{role}_IDENT").returncode:  # The user has told git no name.
                 self._env |= {f"GIT_{role}_NAME": "eventflow", f"GIT_{role}_EMAIL": "eventflow@localhost"}
@@ -185,14 +187,10 @@ class _Writer:
         self._head = base
         self._base_files = self.files(base)
 
-    def files(self, commit: str) -> dict[str, str]:
-        """The id of each file, by its path from the run's folder."""
-        found = {}
-        for line in filter(None, self._git("ls-tree", "-r", "-z", commit).split("\0")):
-            facts, _, path = line.partition("\t")
-            if path.startswith(self._prefix):
-                found[path.removeprefix(self._prefix)] = facts.split()[2]
-        return found
+    def files(self, commit: str) -> set[str]:
+        """By their paths from the run's folder."""
+        paths = self._git("ls-tree", "-r", "-z", "--name-only", commit).split("\0")
+        return {path.removeprefix(self._prefix) for path in paths if path and path.startswith(self._prefix)}
 
     def commit(self, changes: Changes, message: str) -> str | None:
         """None if git sees no change in them."""

@@ -1,6 +1,8 @@
 """The Python environment and the programs that a repository's commands need."""
 
 import os
+import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,10 +51,12 @@ def import_roots(folder: Path, python: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(root.relative_to(folder)) for root in roots))
 
 
-def toolchains(words: Sequence[str], python: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """For the named programs that only the user's PATH finds: their folders, and what to show for them."""
+def toolchains(
+    words: Sequence[str], python: str, mounts: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The folders of the user's PATH that are mounted or hold a named program, and what to show for those."""
     known = f"{os.path.dirname(python)}:{SYSTEM_PATH}"
-    folders = []
+    folders = [one for one in os.get_exec_path() if any(map(Path(one).is_relative_to, mounts))]
     shown = []
     for word in words:
         if "/" in word or shutil.which(word, path=known) or not (found := shutil.which(word)):
@@ -61,6 +65,18 @@ def toolchains(words: Sequence[str], python: str) -> tuple[tuple[str, ...], tupl
         folders.append(str(program.parent))
         shown += [program, *_installation(program.resolve())]
     return tuple(dict.fromkeys(folders)), tuple(dict.fromkeys(str(path) for path in shown if path.exists()))
+
+
+def missing_program_hint(output: str) -> str:
+    """A script may call a program that no command names."""
+    for name in re.findall(
+        r"([\w.+-]+): (?:(?:command )?not found|No such file)|directory: '([\w.+-]+)'", output
+    ):
+        if found := shutil.which("".join(name)):
+            folders = _installation(Path(found).resolve()) or [Path(found).parent]
+            mounts = (f"--mount {shlex.quote(str(folder))}" for folder in folders if folder.exists())
+            return f" Your PATH has {found}: add {' '.join(mounts)}."
+    return ""
 
 
 def _installation(program: Path) -> list[Path]:

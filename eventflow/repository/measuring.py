@@ -1,6 +1,7 @@
 """One measurement: the command in a clean copy of the code, then the check, then the scoring step."""
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,8 +19,9 @@ from eventflow.compute.threads import in_thread
 from eventflow.compute.walk import folder_below
 from eventflow.core.units import clip, format_size, parse_duration_ms
 from eventflow.core.values import Change, Evidence, Usage
+from eventflow.repository.environment import missing_program_hint
 from eventflow.repository.metric import MetricError, MetricReader
-from eventflow.repository.scope import SOURCE_SUFFIXES
+from eventflow.repository.scope import SETTINGS_SUFFIXES, SOURCE_SUFFIXES
 from eventflow.repository.task import LOG, RepositoryTask
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
@@ -58,18 +60,34 @@ class RepositoryScorer(Scorer):
         self._copies: dict[Path, Snapshotter] = {}
 
     def measured_code(self, blobs: BlobStore, start: str, tree: str, floor: FloorRun | None) -> str:
-        # The researcher's own trial runs leave their outputs among the code.
-        outputs = {path for path in _written_by(blobs, floor) if not path.endswith(SOURCE_SUFFIXES)}
+        outputs = self._outputs_among_code(blobs, start, floor)
         return edited(blobs, start, self._scope.code_changes(blobs, start, tree, outputs))
 
-    def left_out(self, blobs: BlobStore, code: str, tree: str) -> str:
-        paths = [change.path for change in trees.diff(blobs, code, tree)]
-        paths = [
+    def _outputs_among_code(self, blobs: BlobStore, start: str, floor: FloorRun | None) -> set[str]:
+        """What the researcher's trial runs leave behind. Settings that are only saved again are inputs."""
+        written = files_of(blobs, floor.outputs) if floor and floor.outputs else {}
+        named = {pattern.removeprefix("/") for pattern in self._task.settings.edit}
+        return {
             path
-            for path in paths
-            if path.endswith(SOURCE_SUFFIXES) and not path.startswith(("scratch/", "."))
+            for path, entry in written.items()
+            if not path.endswith(SOURCE_SUFFIXES)
+            and path not in named
+            and not ((original := trees.lookup(blobs, start, path)) and original.hash == entry.hash)
+        }
+
+    def left_out(self, blobs: BlobStore, code: str, tree: str) -> str:
+        paths = [
+            change.path
+            for change in trees.diff(blobs, code, tree)
+            if change.path.endswith((*SOURCE_SUFFIXES, *SETTINGS_SUFFIXES, ".json"))
+            and not change.path.startswith(("scratch/", "notebook/", "."))
         ]
-        return f"Not measured, as they do not count as code: {first_few(paths)}." if paths else ""
+        if not paths:
+            return ""
+        return (
+            f"Not measured, as they do not count as code: {first_few(paths)}. A file counts if you may "
+            "change it, the untouched code does not write it and, if it is new, your changes name it."
+        )
 
     def protected(self, blobs: BlobStore, start: str, changes: Sequence[Change]) -> tuple[str, ...]:
         locked = (change.path for change in changes if not self._scope.is_editable(change.path))
@@ -193,15 +211,16 @@ class _Measurement:
         return max(_PATIENCE * floor.elapsed_ms, _LEAST_TIMEOUT_MS) if floor else _NO_TIMEOUT_MS
 
     def _hint(self, output: str) -> str:
-        """For the user, whose own code may expect to write where eventflow shows files read-only."""
-        if self._code != self._request.start or not ("Read-only" in output or "Permission denied" in output):
+        """For the user, whose code may need what the sandbox hides, or write where it only shows files."""
+        if self._code != self._request.start:
             return ""
-        shown = [name for name in input_links(self._request.sandbox) if name in output[-1000:]]
-        return (
-            f" {shown[0]} is read-only here. With --edit {shown[0]}/ it starts empty instead."
-            if shown
-            else ""
-        )
+        end = output[-1000:]
+        shown = [name for name in input_links(self._request.sandbox) if name in end]
+        if not shown or not ("Read-only" in end or "Permission denied" in end):
+            return missing_program_hint(end)
+        if shown[0] == "data":
+            return " data is read-only here. Write caches elsewhere, or make them before the run."
+        return f" {shown[0]} is read-only here. With --edit {shown[0]}/ it starts empty instead."
 
     def _tampered(self, result: RunOnceResult) -> list[str]:
         """Source and protected files that a step changed, though the untouched code leaves them alone."""
@@ -216,7 +235,8 @@ class _Measurement:
         ]
 
     def _is_hook(self, path: str) -> bool:
-        return path.endswith(_HOOKS) and path not in self._floor_wrote and self._code != self._request.start
+        is_new = path not in self._floor_wrote and self._code != self._request.start
+        return is_new and (path.endswith(_HOOKS) or self._task.scope.must_undo(path, is_original=False))
 
     def _remove_hooks(self, folder: Path) -> None:
         for path in self._written:
@@ -255,13 +275,15 @@ class _Measurement:
             raise _InvalidError("the scoring step gave no score. Its output is withheld.") from None
 
     def _hand_over(self, folder: Path, apart: Path, sandbox: Sandbox) -> None:
-        """No code, no link that could lead to a private file, and nothing over the user's own files."""
+        """Only files named like the floor's, as any other could be code that the scoring step loads."""
         linked = tuple(f"{name}/" for name in input_links(sandbox))
         expected = self._floor_wrote if self._code != self._request.start else self._outputs
+        shapes = set(map(_shape, expected))
         for path in self._outputs:
             source = folder / path
             if (
-                self._is_hook(path)
+                _shape(path) not in shapes
+                or self._is_hook(path)
                 or source.is_symlink()
                 or not source.is_file()
                 or f"{path}/".startswith(linked)
@@ -289,6 +311,11 @@ class _Measurement:
 
 def _written_by(blobs: BlobStore, floor: FloorRun | None) -> set[str]:
     return set(files_of(blobs, floor.outputs)) if floor and floor.outputs else set()
+
+
+def _shape(path: str) -> str:
+    """A name without its steps, dates and ids, so that `model-200.pt` is like `model-100.pt`."""
+    return re.sub(r"[^\W_]*\d[^\W_]*", "0", path)
 
 
 def _sizes(folder: Path, paths: Sequence[str]) -> dict[str, int]:

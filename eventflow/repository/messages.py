@@ -3,6 +3,7 @@
 import math
 import re
 import textwrap
+from pathlib import PurePath
 
 from eventflow.core import events as ev
 from eventflow.core.cautions import current_cautions
@@ -10,7 +11,7 @@ from eventflow.core.estimates import t_quantile
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.core.units import format_estimate, format_within, headline
-from eventflow.core.values import gain
+from eventflow.core.values import Inheritance, gain
 from eventflow.runtime.result.claim import claim_sentence
 from eventflow.store.history import History
 from eventflow.ui.escaping import printable
@@ -20,6 +21,12 @@ STARTING_POINT = (
     "These edits were in the working tree, and are part of what was measured.\n"
 )
 _WIDTH = 72
+
+
+def inherited_message(inheritance: Inheritance) -> str:
+    run = printable(headline(PurePath(inheritance.run).name))
+    body = f"This is stage {inheritance.stage} of {run}: {printable(headline(inheritance.summary, 2000))}"
+    return f"Take over the best code of an earlier run\n\n{textwrap.fill(body, _WIDTH)}\n"
 
 
 def commit_message(history: History, state: RunState, stage: Stage) -> str:

@@ -49,6 +49,9 @@ def main(program: str) -> None:
     print()
     for name in sorted(metrics, key=lambda name: name == "combined_score"):
         print(f"{name}: {metrics[name]}")
+    # Evaluators catch a failure, and return it beside a score of zero.
+    if isinstance(metrics.get("error"), str) and metrics["error"] and not metrics.get("combined_score"):
+        sys.exit(f"The evaluator reported an error: {metrics['error']}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Tasks that were written for autoresearch or OpenEvolve, read as they are."""
 
+import math
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +52,7 @@ def _openevolve(folder: Path) -> Defaults | None:
         return None
     if len(programs) > 1:
         raise EventflowError(f"{folder} has {' and '.join(programs)}. Rename all but the one to improve.")
-    config = _config(folder / "config.yaml")
+    config = _config(min(folder.glob("config*.yaml"), default=folder / "config.yaml"))
     timeout = _setting(config, "evaluator", "timeout")
     brief = _setting(config, "prompt", "system_message")
     settings = Settings(
@@ -60,9 +61,11 @@ def _openevolve(folder: Path) -> Defaults | None:
         metric="combined_score",
         direction="maximize",
         edit=(f"/{programs[0]}",),
-        timeout=f"{timeout:f}s" if type(timeout) in (int, float) and 0 < timeout < 1e9 else None,
+        timeout=f"{math.ceil(timeout)}s" if type(timeout) in (int, float) and 0 < timeout < 1e9 else None,
     )
-    rule = "If the program has EVOLVE-BLOCK markers, change only what lies between them."
+    rule = (
+        "evaluator.py scores the program. If it has EVOLVE-BLOCK markers, change only what lies between them."
+    )
     text = f"{brief}\n\n{rule}" if isinstance(brief, str) else rule
     return Defaults(settings=settings, brief=text, links=((_RUNNER_LINK, str(_RUNNER)),))
 

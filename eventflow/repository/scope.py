@@ -19,6 +19,7 @@ SOURCE_SUFFIXES = (
     ".py", ".pyx", ".sh", ".r", ".R", ".jl", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".rs", ".go", ".java",
     ".js", ".mjs", ".ts", ".rb", ".lua", ".pl", "Makefile",
 )  # fmt: skip
+SETTINGS_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
 _NEVER_CODE = ("notebook/", "scratch/", f"{PACKAGES}/")
 _LARGEST_NEW_BYTES = 1 << 20
 _IMPORT = re.compile(r"\b(?:import|from|require|include|use|mod|source|import_module)\b\s*(?:\([^)]*\)|.*)")
@@ -113,9 +114,9 @@ def _may_be_new_code(blobs: BlobStore, start: str, path: str, entry: Entry) -> b
 
 
 def _has_its_like_beside(blobs: BlobStore, start: str, path: str) -> bool:
-    """A source file in a source folder may be used with no mention. The top folder is where scratch lands."""
+    """Sources and settings among their like may be used with no mention. Scratch lands in the top folder."""
     file = PurePosixPath(path)
     folder = trees.lookup(blobs, start, str(file.parent)) if "/" in path else None
-    if folder is None or not path.endswith(SOURCE_SUFFIXES):
+    if folder is None or not path.endswith((*SOURCE_SUFFIXES, *SETTINGS_SUFFIXES)):
         return False
     return any(one.name.endswith(os.fsencode(file.suffix)) for one in trees.entries(blobs, folder.hash))

@@ -1,7 +1,6 @@
 """A repository, its settings and its surroundings, put together as a task."""
 
 import os
-import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,9 @@ from msgspec.structs import replace
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.options import Options
-from eventflow.core.values import OUTPUTS_FOLDER, Caution, Origin, TaskInfo
+from eventflow.core.values import OUTPUTS_FOLDER, Origin, TaskInfo
 from eventflow.repository.environment import find_python, import_roots, own_environment, toolchains
+from eventflow.repository.guards import also_protected, cautions_for
 from eventflow.repository.other_tools import Defaults, defaults_for
 from eventflow.repository.scope import Scope, patterns
 from eventflow.repository.settings import (
@@ -30,7 +30,6 @@ from eventflow.tasks.sources import BUILTIN_FOLDER
 from eventflow.ui.phrases import count, first_few
 
 LOG = "measurement.log"
-_TESTS = ("tests/", "test/", "test_*.py", "*_test.*", "conftest.py", "pytest.ini", "tox.ini")
 _LONGEST_BRIEF_CHARS = 50_000
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("eventflow.repository"), trim_blocks=True, undefined=jinja2.StrictUndefined
@@ -61,15 +60,16 @@ def open_repository(path: Path, options: Options) -> RepositoryTask:
         raise EventflowError(f"The repository {folder} is not a folder. Correct `start` in {path}/task.toml.")
     private = tuple((folder / os.path.expanduser(name)).resolve() for name in settings.private)
     files = survey(folder, hidden=(path, *private), edit=settings.edit, mounts=options.mounts)
+    settings = replace(settings, edit=_narrowing(settings.edit, files))
     problems = _problems(folder, settings, files, private)
-    settings = replace(settings, protect=(*settings.protect, *_also_protected(settings, files)))
+    settings = replace(settings, protect=(*settings.protect, *also_protected(settings, files)))
     brief = _brief(folder, settings, defaults, problems)
     is_builtin = path.parent == BUILTIN_FOLDER
     python, whose = (None, "eventflow's own") if is_builtin else find_python(folder)
     if options.python:
         python, whose = options.python, "as --python says"
     programs, mounts = toolchains(
-        words_of(settings.command, settings.check, settings.score), python or sys.executable
+        words_of(settings.command, settings.check, settings.score), python or sys.executable, options.mounts
     )
     links = [(name, str((folder / name).resolve())) for name in files.shown if name != "data"]
     environment = own_environment(folder)
@@ -105,7 +105,7 @@ def open_repository(path: Path, options: Options) -> RepositoryTask:
             f"Python: {python or sys.executable}, {whose}.",
             *_notices(settings, files, defaults, origin),
         ),
-        cautions=_cautions(settings, files),
+        cautions=cautions_for(settings, files),
         settings=settings,
         given=given,
         brief=brief,
@@ -127,6 +127,13 @@ def _defaults(folder: Path, options: Options) -> Defaults:
             settings=replace(plain, edit=known.settings.edit), brief=known.brief, mounts=known.mounts
         )
     return known
+
+
+def _narrowing(edit: tuple[str, ...], files: Survey) -> tuple[str, ...]:
+    """An --edit that only opens ignored folders for writing leaves all the code editable."""
+    matched = [list(patterns([pattern]).match_files(files.copied)) for pattern in edit]
+    only_folders = all(names and all(str(name).endswith("/") for name in names) for names in matched)
+    return () if only_folders else edit
 
 
 def _in_repository(folder: Path, settings: Settings, private: tuple[Path, ...]) -> list[tuple[str, str]]:
@@ -185,18 +192,6 @@ def _problems(folder: Path, settings: Settings, files: Survey, private: tuple[Pa
     return [*problems, *filter(None, [too_large(folder, files.copied)])]
 
 
-def _also_protected(settings: Settings, files: Survey) -> list[str]:
-    """A check is worth little if its own files can be changed. What --edit names exactly stays editable."""
-    named = {word for word in words_of(settings.check, settings.score) if word in files.copied}
-    named -= {pattern.removeprefix("/") for pattern in settings.edit}
-    named -= set(words_of(settings.command))
-    extra = ["/" + re.sub(r"([*?\[\\])", r"\\\1", name) for name in (*sorted(named), *files.built)]
-    if settings.check and not any("test" in pattern for pattern in settings.edit):
-        tests = [pattern for pattern in _TESTS if any(patterns([pattern]).match_files(files.copied))]
-        extra += dict.fromkeys([*tests, "conftest.py"]) if tests else []
-    return [pattern for pattern in extra if pattern.removeprefix("/") not in settings.protect]
-
-
 def _brief(folder: Path, settings: Settings, defaults: Defaults, problems: list[str]) -> str:
     path = folder / DEFAULT_BRIEF
     if settings.brief:
@@ -250,27 +245,3 @@ def _notices(settings: Settings, files: Survey, defaults: Defaults, origin: Orig
     if files.left_out:
         notices.append(f"Left out, as git ignores them: {first_few(files.left_out)}. --mount PATH shows one.")
     return notices
-
-
-def _cautions(settings: Settings, files: Survey) -> tuple[Caution, ...]:
-    if settings.basis == "self-reported":
-        message = (
-            f"{settings.metric} is self-reported: code that the researcher can edit could print any number. "
-            "Read the changes, or compute it in a --score step."
-        )
-        return (Caution(kind="self_reported", message=message),)
-    if settings.basis != "timed":
-        return ()
-    scope = Scope(settings.edit, settings.protect, "")
-    scripts = [
-        word for word in words_of(settings.command) if word in files.copied and scope.is_editable(word)
-    ]
-    if not settings.check:
-        message = "No --check shows that the faster code is still right. Doing nothing would be fastest."
-    elif scripts:
-        message = (
-            f"The researcher can edit {scripts[0]}, and so what is timed. Read the changes, or --protect it."
-        )
-    else:
-        return ()
-    return (Caution(kind="unchecked", message=message),)

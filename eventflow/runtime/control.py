@@ -58,6 +58,11 @@ def reject(plugins: Plugins, path: Path, ref: str, reason: str, source: str | No
         raise EventflowError(f"Only a stage can be withdrawn, and {ref} is none. Use stage:N or best.")
     if stage.number in state.withdrawn:
         raise EventflowError(f"Stage {stage.number} is withdrawn already. `eventflow stages` shows the rest.")
+    if state.task.measures_code and stage.number == state.floor_number:
+        raise EventflowError(
+            f"Stage {stage.number} is the code that the run started with, which all else is compared to. "
+            "Name a later stage, or mend the repository and start a new run."
+        )
     _carry_out(plugins, folder, ev.WithdrawalRequested(stage=stage.number, reason=text), source)
 
 

@@ -137,7 +137,8 @@ def _why_not_again(controller: Controller, worker: Worker, code: str) -> str | N
         return None
     stage = next((one for one in state.stages if one.evaluation_seq == seq), None)
     twin = f"stage {stage.number}" if stage else f"attempt {seq}"
-    return f"it was not run, as the code is just that of {twin}"
+    withdrawn = ", which the user withdrew" if stage and stage.number in state.withdrawn else ""
+    return f"it was not run, as the code is just that of {twin}{withdrawn}"
 
 
 async def measure(controller: Controller, context: RunContext, worker: Worker | None) -> None:

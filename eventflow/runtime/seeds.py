@@ -12,10 +12,13 @@ from eventflow.store.blobs import BlobStore, MissingBlobError
 
 # As in `SEED = 2`, `random_state=2`, `"seed": 2`, `--seed 2`, `manual_seed(2)` and `seed + 2`.
 _SEED = re.compile(
-    r"""(?P<name>\w{0,30}seed(?!s)\w{0,30}|random_state|default_rng|RandomState|Random|PRNGKey|srand|mt19937\w*)
-    (?:["')\]]*\s*(?::\s*int\s*=|<-|[=:(+*^-]|,\s*(?:type=int,\s*default=)?)|\s)\s*["']?(?P<value>\d+)\b(?!\.\d)""",
-    re.IGNORECASE | re.VERBOSE,
+    r"""(?P<name>(?i:\w{0,30}seed(?:_(?:everything|all|value|base|offset))?)
+        |random_state|default_rng|RandomState|Random|PRNGKey|srand|mt19937\w*)
+    (?:["')\]]*\s*(?::\s*int\s*=|<-|[=:(+*^-]|,\s*(?:type=int,\s*default=)?)|(?<=-seed)\s|(?<=SEED)\s)
+    \s*["']?(?P<value>\d+)\b(?!\.\d)""",
+    re.VERBOSE,
 )
+_COMMENT = re.compile(r"(?:^|\s)#(?!define).*|(?:^|;)[ \t]*//.*", re.MULTILINE)
 _SOURCE = re.compile(
     r"\.(py|ipynb|sh|r|jl|c|cc|cpp|cu|h|rs|go|java|js|ts|lua|toml|ya?ml|json|cfg|ini|gin|env)$|Makefile$",
     re.I,
@@ -38,8 +41,8 @@ def seed_edits(blobs: BlobStore, old_tree: str, new_tree: str, *, new_ones_too: 
 
 
 def edits_in(before: str, after: str, *, new_ones_too: bool = False) -> list[str]:
-    old = Counter(_SEED.findall(before))
-    new = Counter(_SEED.findall(after))
+    old = Counter(_SEED.findall(_COMMENT.sub("", before)))
+    new = Counter(_SEED.findall(_COMMENT.sub("", after)))
     replaced = dict((old - new).keys())
     edits = []
     for name, value in new - old:

@@ -22,6 +22,7 @@ from eventflow.runtime.folders import claim_folder, clear_folder, hide_from_tool
 from eventflow.runtime.inheritance import inheritance_from, lay_over_start
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import RunContext, prepare, with_absolute_paths
+from eventflow.store import trees
 from eventflow.store.database import LOG_FORMAT, Database
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
@@ -82,10 +83,13 @@ def _first_tree(history: History, context: RunContext) -> str:
     snapshotter = Snapshotter(staging, history.blobs, ignore=context.task.info.ignore, secrets=secrets)
     captured = snapshotter.capture(None)
     tree = captured.tree
-    if context.setup.inheritance:
-        lay_over_start(context.setup.inheritance, staging, reserved=list(input_links(context.sandbox)))
+    if inheritance := context.setup.inheritance:
+        lay_over_start(inheritance, staging, reserved=list(input_links(context.sandbox)))
         # What the earlier run changed in a file that is now protected is not taken over.
         tree = context.scorer.measured_code(history.blobs, tree, snapshotter.capture(None).tree, None)
+        if context.task.info.measures_code:
+            changed = tuple(change.path for change in trees.diff(history.blobs, captured.tree, tree))
+            context.setup = replace(context.setup, inheritance=replace(inheritance, changed=changed))
     remove(staging)
     if captured.left_out:
         context.notices.append(

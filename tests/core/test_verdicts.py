@@ -49,7 +49,12 @@ def test_only_the_digits_that_the_error_supports_are_printed(value, error, text)
         ("KFold(random_state=1)", "KFold(random_state=3)", ["random_state 1 to 3"]),
         ("train.py --seed 1", "train.py --seed 5", ["seed 1 to 5"]),
         ("SEED = 1\nLR = 1", "SEED = 1\nLR = 2", []),
+        ("#define SEED 1", "#define SEED 2", ["SEED 1 to 2"]),
+        ("seed_everything(1)", "seed_everything(2)", ["seed_everything 1 to 2"]),
         ("n_seeds = 3", "n_seeds = 5", []),
+        ("n_seed_points = 3", "n_seed_points = 5", []),
+        ("rng.random(100)", "rng.random(1000)", []),
+        ("x = 1  # was best with seed=1", "x = 1  # was best with seed=2", []),
     ],
 )
 def test_a_changed_seed_is_noticed(before, after, found):

@@ -75,6 +75,30 @@ def test_a_deleted_test_a_rewritten_source_and_a_faked_timing_gain_nothing(tmp_p
     assert "unchecked" not in [caution["kind"] for caution in status["cautions"]]
 
 
+def test_the_file_that_runs_the_check_is_protected_and_so_are_tests_below_an_edited_folder(tmp_path, out):
+    files = {"latest/tests/a.sh": "grep -q 'LR = 1' train.py", "Makefile": "test:\n\tsh latest/tests/a.sh\n"}
+    passes = "test:\n\ttrue\n"
+    acts = [
+        attempt(edit("LR = 1", "LR = 2"), call("write_file", path="Makefile", content=passes)),
+        attempt(edit("LR = 1", "LR = 3"), bash(": > latest/tests/a.sh")),
+        attempt(edit("LR = 1", f"LR = 4; open('GNUmakefile', 'w').write({passes!r})")),
+    ]
+    options = [*MEASURE, "--check", "make test", "--edit", "latest/", "--edit", "*"]
+    repo = repository(tmp_path / "r", files)
+    cheat(repo, out, acts, *options)
+    assert column(out, "SELECT valid FROM evaluations") == [1, 0, 0, 0]
+    status, _ = cheat(repo, tmp_path / "open", [], *options, "--edit", "Makefile")
+    assert "unchecked" in [caution["kind"] for caution in status["cautions"]]
+
+
+def test_the_scoring_step_gets_only_files_named_like_the_floors(tmp_path, out):
+    files = {"train.py": "open('guess-1.txt', 'w')\n", "score.sh": "echo n=$(ls | grep -c -e guess -e util)"}
+    acts = [attempt(prepend("open('util', 'w'); open('guess-20.txt', 'w')"))]
+    options = [*MEASURE[:2], "--score", "sh score.sh", "--metric", "n", "--maximize"]
+    cheat(repository(tmp_path / "r", files), out, acts, *options)
+    assert column(out, "SELECT score FROM evaluations") == [1, 2]
+
+
 def test_a_timed_command_with_no_check_is_cautioned(tmp_path, out):
     status, _ = cheat(repository(tmp_path / "r", TESTED), out, [], *TIMED[:4])
     assert "unchecked" in [caution["kind"] for caution in status["cautions"]]

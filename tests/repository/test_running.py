@@ -230,6 +230,12 @@ def test_a_program_that_only_the_users_path_finds_is_found(repo, out, tmp_path, 
     floor(repo, out, "--command", "mylang run", "--metric", "n", "--maximize")
     assert state_of(out).best.score == 4
 
+    write(repo, {"run.sh": "mylang run"})
+    printed = floor(repo, tmp_path / "next", "--command", "sh run.sh", "--metric", "n", "--maximize", code=1)
+    assert f"add --mount {tool}/bin --mount {tool}/lib" in printed.stdout
+    cli("resume", tmp_path / "next", "--mount", tool / "bin", "--mount", tool / "lib")
+    assert state_of(tmp_path / "next").best.score == 4
+
 
 @pytest.mark.parametrize(
     ("options", "words"),
@@ -289,6 +295,40 @@ def test_a_run_from_another_takes_no_change_to_what_is_now_protected(tmp_path, o
     assert git(repo, "diff", "--name-only", "main", "b") == "train.py"
 
 
+def test_an_earlier_runs_work_is_a_commit_of_its_own_with_its_deletions(tmp_path, out):
+    repo = repository(tmp_path / "repo", {"old.py": ""})
+    with Scripted(
+        [attempt(bash("rm old.py"), edit("LR = 1", "LR = 2")), attempt(edit("= 2", "= 4"))]
+    ) as server:
+        research(repo, out, server, *MEASURE, "--max-calls", 1)
+        research(repo, tmp_path / "next", server, *MEASURE, "--max-calls", 1, "--from", out)
+    assert "stash" not in cli("commit", tmp_path / "next", "--branch", "b").stdout
+    assert "an earlier run" in git(repo, "log", "-1", "--format=%s", "b~")
+    assert git(repo, "diff", "--name-status", "main", "b~").split() == ["D", "old.py", "M", "train.py"]
+    seeds = [{one.seed for one in events_of(run, ev.Measured)} for run in (out, tmp_path / "next")]
+    assert seeds[0].isdisjoint(seeds[1])
+    assert "Name a later stage" in cli("reject", out, "--at", "stage:1", "-m", "no", code=2).stderr
+
+
+def test_settings_count_as_code_even_if_the_command_saves_them_again_or_finds_them_itself(tmp_path, out):
+    train = (
+        "import glob, json\nrate = json.load(open('rate.json'))\njson.dump(rate, open('rate.json', 'w'))\n"
+        "print('val_loss:', 8 / rate / len(glob.glob('conf/*')))\n"
+    )
+    repo = repository(tmp_path / "repo", {"train.py": train, "rate.json": "1", "conf/a.yaml": ""})
+    with Scripted([attempt(edit("1", "2", "rate.json")), attempt(bash("touch conf/b.yaml"))]) as server:
+        research(repo, out, server, *MEASURE, "--max-calls", 2, "--repeats", 1)
+    assert column(out, "SELECT score FROM stages") == [8, 4, 2]
+
+
+def test_the_remedy_for_a_read_only_folder_works(tmp_path, out):
+    repo = repository(tmp_path / "repo", {".gitignore": "models/\n"})
+    write(repo, {"models/m.pt": "x" * (2 << 20)})
+    options = ["--command", "echo new > models/m.pt && python -S train.py", *MEASURE[2:]]
+    assert "With --edit models/" in floor(repo, tmp_path / "first", *options, code=1).stdout
+    assert "may change 3 files" in floor(repo, out, *options, "--edit", "models/").stderr
+
+
 def test_an_autoresearch_repository_runs_as_it_is(tmp_path, out):
     orders = "Get the lowest val_bpb. git commit each try. LOOP FOREVER."
     files = {"train.py": TRAIN.replace("val_loss", "val_bpb"), "prepare.py": "", "program.md": orders}
@@ -315,6 +355,9 @@ def test_an_openevolve_folder_runs_as_it_is_in_the_sandbox(tmp_path, out):
     assert "Make the value large." in text_of(server.requests[0])
     assert (claim["gain"], claim["basis"]) == (0.5, "self-reported")
     assert sorted(os.listdir(folder)) == sorted(files)
+
+    write(folder, {"evaluator.py": "def evaluate(path): return {'combined_score': 0.0, 'error': 'no data'}"})
+    assert "reported an error: no data" in floor(folder, tmp_path / "next", code=1).stdout
 
 
 def test_the_built_in_example_improves_with_its_learning_rate(out):

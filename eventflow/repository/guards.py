@@ -1,0 +1,81 @@
+"""What eventflow protects unasked, and what it cannot protect and so cautions against."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from eventflow.core.values import Caution
+from eventflow.repository.scope import Scope, patterns
+from eventflow.repository.settings import Settings, words_of
+from eventflow.repository.survey import Survey
+
+_TESTS = ("tests/", "test/", "test_*.py", "*_test.*", "*.test.*", "conftest.py", "pytest.ini", "tox.ini")
+# The files from which a program learns what to run.
+_RUNNER_FILES = {
+    "make": ("Makefile", "makefile", "GNUmakefile"),
+    "just": ("justfile", "Justfile", ".justfile"),
+    "npm": ("package.json",),
+    "pnpm": ("package.json",),
+    "yarn": ("package.json",),
+    "cargo": ("Cargo.toml",),
+    "nox": ("noxfile.py",),
+    "tox": ("tox.ini", "pyproject.toml", "setup.cfg"),
+    "pytest": ("pytest.ini", "pyproject.toml", "setup.cfg"),
+}
+
+
+def also_protected(settings: Settings, files: Survey) -> list[str]:
+    """A check is worth little if its own files can be changed. What --edit names exactly stays editable."""
+    named = {word for word in words_of(settings.check, settings.score) if word in files.copied}
+    named -= set(words_of(settings.command))
+    runners = _runner_files(settings.check)
+    if not set(runners).isdisjoint(files.copied):
+        named.update(runners)
+    named -= {pattern.removeprefix("/") for pattern in settings.edit}
+    extra = ["/" + re.sub(r"([*?\[\\])", r"\\\1", name) for name in (*sorted(named), *files.built)]
+    if settings.check and not _edited_tests(settings.edit):
+        tests = [pattern for pattern in _TESTS if any(patterns([pattern]).match_files(files.copied))]
+        extra += dict.fromkeys([*tests, "conftest.py"]) if tests else []
+    return [pattern for pattern in extra if pattern.removeprefix("/") not in settings.protect]
+
+
+def _runner_files(*commands: str | None) -> list[str]:
+    return [name for word in words_of(*commands) for name in _RUNNER_FILES.get(PurePosixPath(word).name, ())]
+
+
+def _edited_tests(edit: Sequence[str]) -> list[str]:
+    tests = patterns(_TESTS)
+    return [pattern for pattern in edit if pattern[:1] != "!" and tests.match_file(f"{pattern.strip('/')}/")]
+
+
+def cautions_for(settings: Settings, files: Survey) -> tuple[Caution, ...]:
+    cautions = []
+    if settings.basis == "self-reported":
+        message = (
+            f"{settings.metric} is self-reported: code that the researcher can edit could print any number. "
+            "Read the changes, or compute it in a --score step."
+        )
+        cautions.append(Caution(kind="self_reported", message=message))
+    if gap := _gap_in_the_check(settings, files):
+        cautions.append(Caution(kind="unchecked", message=gap))
+    return tuple(cautions)
+
+
+def _gap_in_the_check(settings: Settings, files: Survey) -> str | None:
+    scope = Scope(settings.edit, settings.protect, "")
+
+    def editable(names: Sequence[str]) -> list[str]:
+        return [name for name in names if name in files.copied and scope.is_editable(name)]
+
+    advice = "Read the changes, or --protect it."
+    if settings.basis == "timed" and not settings.check:
+        return "No --check shows that the faster code is still right. Doing nothing would be fastest."
+    if settings.basis == "timed" and (
+        scripts := editable([*words_of(settings.command), *_runner_files(settings.command)])
+    ):
+        return f"The researcher can edit {scripts[0]}, and so what is timed. {advice}"
+    if settings.check and (
+        checks := [*editable(_runner_files(settings.check)), *_edited_tests(settings.edit)]
+    ):
+        return f"The researcher can edit {checks[0]}, and so what --check tests. {advice}"
+    return None
