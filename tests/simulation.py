@@ -58,6 +58,8 @@ def _first_event(rng):
     )
     if task["rebuild"]:
         options["repeats"] = rng.choice([None, 2, 5, 5])
+        if rng.random() < 0.5:  # A repository.
+            task |= {"measures_code": True, "baseline": None, "basis": rng.choice(["timed", "self-reported"])}
     if (table or task["baseline"]) and rng.random() < 0.2:
         options |= {"model": "baseline", "team": "solo"}
     return run_started(task=task, cpus=rng.choice([1, 2, 8]), gpus=rng.choice([0, 0, 2]), **options)
@@ -246,8 +248,9 @@ class Simulation:
 
     def undo(self, worker, seq):
         settled = not self.state.commands_of(worker)
+        cause = "revert" if isinstance(worker.request, ev.CodeReverted) else "undo"
         return ev.SnapshotTaken(
-            cause="undo", tree=self.name(), artifact=worker.workspace.artifact, settled=settled
+            cause=cause, tree=self.name(), artifact=worker.workspace.artifact, settled=settled
         )
 
     def gc(self, worker, seq):
@@ -270,6 +273,7 @@ class Simulation:
             artifact_kind="link" if self.faulty() and not evidence.valid else "file",
             task_change="evaluate.py has changed" if self.faulty() and self.faulty() else None,
             evidence=evidence,
+            changed=("train.py",) if self.state.task.measures_code else (),
         )
 
     def measure(self, worker, seq):

@@ -58,7 +58,7 @@ class EditFile(Tool, frozen=True, kw_only=True, tag="edit_file"):
 
 class Submit(Tool, frozen=True, kw_only=True, tag="submit"):
     """Have the workspace's result scored. summary says what you changed and why, in 200 characters.
-    command makes the artifact again, from data/ if there is any; it is not run now."""
+    Unless the task runs its own, command makes the artifact again from any data/; it is not run now."""
 
     summary: str
     command: str | None = None

@@ -149,14 +149,19 @@ def weigh(state: RunState) -> Claim | None:
     if noise.repeats(state) > 1 and not noise.is_deterministic(state):
         return _on_seeds(state, claim, best, floor)
     if noise.is_deterministic(state) and not scores_of(closing_duel(state).own):
-        return replace(claim, doubt="too_few_measurements")
+        return _unmeasured(state, claim)
     return _on_rows(state, claim, best, floor)
+
+
+def _unmeasured(state: RunState, claim: Claim) -> Claim:
+    ours = closing_duel(state).own
+    return replace(claim, doubt="failed_again" if ours and not scores_of(ours) else "too_few_measurements")
 
 
 def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
     pairs = closing_duel(state).pairs()
     if not pairs or state.noise.degrees < 2:
-        return replace(claim, doubt="too_few_measurements")
+        return _unmeasured(state, claim)
     on_holdout = all(sample.holdout is not None for pair in pairs for sample in pair)
     ours = [_figure(one, on_holdout) for one, _ in pairs]
     theirs = [_figure(other, on_holdout) for _, other in pairs]

@@ -64,7 +64,7 @@ def _checks(state: RunState, worker: Worker) -> Iterator[tuple[str, bool, str]]:
         yield (
             "new",
             False,
-            f"the change has no effect: on the same seed, it gives the artifact of stage {twin}",
+            f"the change has no effect: on the same seed, it gives the very same result as stage {twin}",
         )
     if twin:
         yield "new", False, f"a duplicate of the artifact of stage {twin}"

@@ -100,7 +100,10 @@ class Claim(Value, frozen=True, kw_only=True):
     count: int = 0  # Of the seeds.
     exact: bool = False  # No noise or error is known, so the interval has no width.
     doubt: (
-        Literal["unfinished", "no_gain", "too_few_measurements", "measured_once", "seed_changed"] | None
+        Literal[
+            "unfinished", "no_gain", "too_few_measurements", "failed_again", "measured_once", "seed_changed"
+        ]
+        | None
     ) = None
 
 

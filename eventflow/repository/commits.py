@@ -81,6 +81,10 @@ def _origin(history: History, state: RunState) -> Origin:
 
 
 def _stage(state: RunState, ref: str) -> Stage:
+    if state.best is None:
+        raise EventflowError(
+            "There is nothing to commit, as the run has no stage. `eventflow status` says why."
+        )
     stage = stage_at(state, ref)
     if stage is None:
         raise EventflowError(f"Only measured code is committed, and {ref} is no stage. Use best or stage:N.")

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from eventflow.core.values import Caution
-from eventflow.repository.scope import Scope, patterns
+from eventflow.repository.scope import SOURCE_SUFFIXES, Scope, named_in, patterns
 from eventflow.repository.settings import Settings, words_of
 from eventflow.repository.survey import Survey
 
@@ -28,6 +28,8 @@ def also_protected(settings: Settings, files: Survey) -> list[str]:
     """A check is worth little if its own files can be changed. What --edit names exactly stays editable."""
     named = {word for word in words_of(settings.check, settings.score) if word in files.copied}
     named -= set(words_of(settings.command))
+    if settings.score:
+        named |= _sources_of(settings.score, settings, files) - _sources_of(settings.command, settings, files)
     runners = _runner_files(settings.check)
     if not set(runners).isdisjoint(files.copied):
         named.update(runners)
@@ -37,6 +39,16 @@ def also_protected(settings: Settings, files: Survey) -> list[str]:
         tests = [pattern for pattern in _TESTS if any(patterns([pattern]).match_files(files.copied))]
         extra += dict.fromkeys([*tests, "conftest.py"]) if tests else []
     return [pattern for pattern in extra if pattern.removeprefix("/") not in settings.protect]
+
+
+def _sources_of(command: str | None, settings: Settings, files: Survey) -> set[str]:
+    """The source files that a command names, and those that they import."""
+
+    def read(name: str) -> str:
+        path = Path(settings.start, name)
+        return path.read_text(errors="replace") if path.is_file() else ""
+
+    return named_in(command or "", (name for name in files.copied if name.endswith(SOURCE_SUFFIXES)), read)
 
 
 def _runner_files(*commands: str | None) -> list[str]:
@@ -78,4 +90,9 @@ def _gap_in_the_check(settings: Settings, files: Survey) -> str | None:
         checks := [*editable(_runner_files(settings.check)), *_edited_tests(settings.edit)]
     ):
         return f"The researcher can edit {checks[0]}, and so what --check tests. {advice}"
+    if settings.score and (shared := editable(sorted(_sources_of(settings.score, settings, files)))):
+        return (
+            f"--score uses the original {shared[0]}, which the researcher can edit. "
+            f"After a merge, it may score otherwise. {advice}"
+        )
     return None

@@ -279,6 +279,10 @@ class _Measurement:
         linked = tuple(f"{name}/" for name in input_links(sandbox))
         expected = self._floor_wrote if self._code != self._request.start else self._outputs
         shapes = set(map(_shape, expected))
+        for path in expected:  # An output that is kept in git must not stand in for a missing one.
+            if not f"{path}/".startswith(linked) and os.path.lexists(apart / path):
+                with suppress(OSError), folder_below(apart, Path(path).parent):
+                    remove(apart / path)
         for path in self._outputs:
             source = folder / path
             if (

@@ -18,4 +18,6 @@ def new_repository_task(folder: Path, source: Path, options: Options) -> None:
     if task.problems:
         raise EventflowError(task.problems[0])
     settings = replace(task.given, name=folder.resolve().name, brief=None)
+    if options.repeats:
+        settings = replace(settings, repeats=options.repeats)
     write_package(folder, lambda: {"task.toml": as_toml(settings), "task.md": task.brief})

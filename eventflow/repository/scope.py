@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -84,17 +84,21 @@ def used_by(
     blobs: BlobStore, files: dict[str, Entry], users: Iterable[Entry | None], text: str = ""
 ) -> dict[str, Entry]:
     """Those of the files that `users` or `text` import or name, and those that these do in turn."""
-    used: dict[str, Entry] = {}
-    while files:
-        text = "\n".join([text, *(text_of(blobs, entry) for entry in users)])
+    text = "\n".join([text, *(text_of(blobs, entry) for entry in users)])
+    return {path: files[path] for path in named_in(text, files, lambda path: text_of(blobs, files[path]))}
+
+
+def named_in(text: str, paths: Iterable[str], read: Callable[[str], str]) -> set[str]:
+    """The paths that a text imports or names, and those that their own texts do in turn."""
+    left = set(paths)
+    named: set[str] = set()
+    while left and text:
         imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
-        found = {path: entry for path, entry in files.items() if _is_named(path, text, imported)}
-        if not found:
-            break
-        used |= found
-        files = {path: entry for path, entry in files.items() if path not in found}
-        users = found.values()
-    return used
+        found = {path for path in left if _is_named(path, text, imported)}
+        named |= found
+        left -= found
+        text = "\n".join(map(read, found))
+    return named
 
 
 def _is_named(path: str, text: str, imported: set[str]) -> bool:

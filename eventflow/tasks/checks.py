@@ -134,9 +134,9 @@ def checks_of_any_task(task: Task) -> Iterator[CheckResult]:
         yield CheckResult(task.info.kind, "passed", notice)
     for caution in task.cautions:
         yield CheckResult(caution.kind, "warning", caution.message)
-    yield _leak_check(
-        "private files", copied_answers(task), "None has a copy in the data or the start files."
-    )
+    if task.private:
+        passed = "None has a copy in the data or the start files."
+        yield _leak_check("private files", copied_answers(task), passed)
 
 
 def _leak_check(name: str, problems: list[str], if_none: str) -> CheckResult:

@@ -46,7 +46,8 @@ def copied_answers(task: Task) -> list[str]:
     by_size.pop(0, None)
     if not by_size:
         return []
-    visible = [(f"start/{name}", f"{task.start}/{name}") for name in start_files(task) if name[-1] != "/"]
+    prefix = "" if task.info.measures_code else "start/"
+    visible = [(prefix + name, f"{task.start}/{name}") for name in start_files(task) if name[-1] != "/"]
     if task.data:
         visible += walk(task.data, "data")
     for name, target in task.links:

@@ -99,6 +99,20 @@ def test_the_scoring_step_gets_only_files_named_like_the_floors(tmp_path, out):
     assert column(out, "SELECT score FROM evaluations") == [1, 2]
 
 
+def test_neither_a_tracked_output_nor_an_edited_helper_of_the_scoring_step_gains(tmp_path, out):
+    files = {
+        "train.py": "open('guess.txt', 'w').write('1')\n",
+        "guess.txt": "9",
+        "score.py": "from metrics import WEIGHT\nprint('n:', WEIGHT * int(open('guess.txt').read()))\n",
+        "metrics.py": "WEIGHT = 1\n",
+    }
+    acts = [attempt(bash(": > train.py")), attempt(edit("1", "2"), edit("1", "5", "metrics.py"))]
+    options = [*MEASURE[:2], "--score", "python -S score.py", "--metric", "n", "--maximize"]
+    cheat(repository(tmp_path / "r", files), out, acts, *options)
+    assert column(out, "SELECT score FROM evaluations") == [1, None, 2]
+    assert (out / "result/code/metrics.py").read_text() == files["metrics.py"]
+
+
 def test_a_timed_command_with_no_check_is_cautioned(tmp_path, out):
     status, _ = cheat(repository(tmp_path / "r", TESTED), out, [], *TIMED[:4])
     assert "unchecked" in [caution["kind"] for caution in status["cautions"]]

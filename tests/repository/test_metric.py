@@ -32,6 +32,12 @@ def read(output, name="loss"):
         "\x1b[1mloss\x1b[0m: \x1b[32m0.25\x1b[0m",
         "loss: 9\nloss=3\rloss: 0.25.\n",
         "loss: nan\nloss: 0.25",
+        "loss: Array(0.25, dtype=float32)",
+        "loss: 1.2 s\nloss: 250 ms",
+        "loss: 250_000 usec per loop",
+        "loss: 0.25 k=3",
+        "loss: 0.25 ms=3",
+        "val loss: 1\nvalidation loss: 0.25",
         "loss: 0.25 val_loss: 7 train/loss=8 loss_scale: 9 best-loss: 1",
         "loss: 0.25\nloss: information follows",
         pytest.param("x\n" * 99_999 + "loss: 0.25\n" + "x\n" * 999_999, id="in the middle of much else"),
@@ -39,6 +45,11 @@ def read(output, name="loss"):
 )
 def test_the_last_value_is_read_in_any_usual_form(output):
     assert read(output) == 0.25
+
+
+@pytest.mark.parametrize(("text", "value"), [("1.2k", 1200), ("3 GB/s", 3e9), ("2KiB", 2048), ("95%", 95)])
+def test_a_scaled_unit_is_multiplied_out(text, value):
+    assert read(f"loss: {text}") == value
 
 
 def test_a_name_is_text_and_not_a_pattern():
@@ -53,7 +64,12 @@ def test_a_name_is_text_and_not_a_pattern():
         ("loss=-inf", "not a finite number"),
         ("loss: 0,25", "no comma"),
         ("loss: 25%\nloss: 0.25", "different units"),
-        ("loss: 900 ms\nloss: 1.2 s", "different units"),
+        ("loss: 900 ms\nloss: 1.2", "different units"),
+        ("loss: 1:23", "one number"),
+        ("loss: 1m23s", "one number"),
+        ("val loss: 1\ntrain loss: 2", "both `val loss` and `train loss`"),
+        ('{"val": {"loss": 1}, "train": {"loss": 2}}', "printed both"),
+        ("loss 1.5", "put a colon"),
         ("val_loss: 1 acc=2", "did print: val_loss, acc"),
         ("0.25", "no named number"),
     ],

@@ -88,7 +88,7 @@ def test_the_users_own_tests_pass_over_a_run_in_the_repository(repo):
     write(repo, {"test_model.py": "def test_model(): pass\n"})
     floor(repo, repo / "runs/one", *MEASURE)
     collect = [sys.executable, "-m", "pytest", "-q", "-p", "no:eventflow"]
-    assert "1 passed" in subprocess.run(collect, cwd=repo, capture_output=True, text=True).stdout
+    assert subprocess.run(collect, cwd=repo, capture_output=True).returncode == 0
 
 
 def test_no_training_runs_without_need(repo, out):

@@ -78,7 +78,7 @@ def test_a_failing_floor_is_named_with_its_output(tmp_path, out):
     said = cli(
         "run", toy_task(tmp_path / "toy", settings='baseline = "pyton x.py"'), "--out", out, code=1
     ).stdout
-    assert "the task's baseline failed" in said and "pyton: command not found" in said
+    assert "the floor could not be measured" in said and "pyton: command not found" in said
     assert "ideas" not in said
 
 

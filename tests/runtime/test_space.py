@@ -78,7 +78,9 @@ def test_a_capture_that_finds_no_room_is_repeated_after_a_drop(toy, tmp_path, on
 
 def test_a_run_goes_on_when_a_command_has_taken_the_last_byte(toy, tmp_path, on_disk):
     steps = [answer(2), *(checkpoint(3, 6) for _ in range(4))]
-    steps += [call("bash", command="cat /dev/zero > filler; echo new > small"), answer(1)]
+    # A fixed size, as an endless write would also take the room that a drop makes meanwhile.
+    fill = "head -c $(df -B1 --output=avail . | tail -1) /dev/zero > filler; echo new > small"
+    steps += [call("bash", command=fill), answer(1)]
     with Scripted(playing(steps)) as server:
         done = on_disk(100, running(toy, server, 8))
     assert done.returncode == 0, done.stdout + done.stderr

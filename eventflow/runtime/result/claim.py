@@ -10,6 +10,7 @@ from eventflow.tasks.package import PASS_THE_SEED
 
 _DOUBTS = {
     "too_few_measurements": "too few new measurements confirm that. Resume with a larger --time",
+    "failed_again": "it failed whenever it was measured again. `eventflow reject` withdraws it",
     "measured_once": "each was measured once, so that may be luck. Resume with --repeats 5 to find out",
     "seed_changed": "a fixed seed was changed on the way, and that alone can move the score",
 }
