@@ -120,7 +120,7 @@ def attempt(path: Path, read: Callable[[History], T]) -> T | Unread:
         with History.open(path) as history:
             return read(history)
     except EventflowError as error:
-        if RunFolder(path).holder() and "never started" in str(error):
+        if "never started" in str(error) and RunFolder(path).holder():
             return Unread(path, "It is starting, and has logged nothing yet.")
         return Unread(path, str(error))
     except Exception as error:  # A damaged log can hold anything.
