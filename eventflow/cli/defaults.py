@@ -6,6 +6,7 @@ The file may have come with a cloned repository, so it can set only the options 
 import difflib
 import os
 import shlex
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -90,12 +91,12 @@ def _read(ctx: click.Context) -> dict[str, list[str]]:
 
 
 def _run_table() -> dict[str, Any]:
-    from eventflow.tasks.package import parse_toml
-
     try:
         if not FILE.is_file() or FILE.stat().st_size > _MAX_BYTES:
             raise EventflowError(f"it is not a text file of at most {_MAX_BYTES >> 10} KiB. Replace it.")
-        tables = parse_toml(FILE.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(FILE.read_text(encoding="utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise EventflowError(f'it is not valid TOML: {error}. Write each line as key = "value".') from None
     except UnicodeError:
         raise EventflowError("it is not UTF-8 text. Save it as UTF-8.") from None
     except (RecursionError, ValueError):

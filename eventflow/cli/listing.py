@@ -28,7 +28,7 @@ def list_runs(given: Path | None, as_json: bool) -> None:
     elif paths:
         print_result(run_table(Listing.of(attempt(path, read_row) for path in paths)))
     else:
-        print_result(f"There is no run under {folder}. Start one: eventflow run concrete")
+        print_result(f"There is no run under {folder.absolute()}. Start one: eventflow run concrete")
 
 
 def _print_statuses(paths: list[Path]) -> None:

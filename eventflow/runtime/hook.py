@@ -31,13 +31,14 @@ class Hook(msgspec.Struct, frozen=True):
     async def call(self, stdin: bytes, timeout_s: float) -> tuple[str | None, str]:
         """How it failed, if it did, and what it printed. Nothing that it started is left afterwards."""
         output = Output()
-        with tempfile.NamedTemporaryFile(prefix="eventflow-") as file:
+        with tempfile.TemporaryFile() as file:  # It has no name, so not even a kill leaves it behind.
             file.write(stdin)
             file.flush()
+            source = f"/proc/{os.getpid()}/fd/{file.fileno()}"
             shell = shutil.which("bash") or "/bin/sh"
             job = JobSpec(
                 # A supervisor gives its job no standard input, so a shell opens one.
-                argv=["/bin/sh", "-c", 'exec "$@" < "$0"', file.name, shell, "-c", os.fsdecode(self.command)],
+                argv=["/bin/sh", "-c", 'exec "$@" < "$0"', source, shell, "-c", os.fsdecode(self.command)],
                 cwd=os.fsdecode(self.folder),
                 env=dict(os.environ),
                 timeout_ms=round(timeout_s * 1000),

@@ -126,5 +126,5 @@ def _printable(value: Any) -> Any:
 
 def serve(folder: Path, port: int, announce: Callable[[str], None]) -> None:
     if not run_list.find_runs(folder):
-        raise EventflowError(f"There is no run under {folder}. Give a run, or a folder that holds some.")
+        raise EventflowError(f"There is no run under {folder.absolute()}. Give a run, or a folder of runs.")
     server.listen(lambda token: create_app(folder, token), port, announce)

@@ -91,7 +91,7 @@ def test_the_json_is_the_status_of_each_run_with_the_newest_first(runs):
 
 def test_a_folder_without_runs_says_so(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "There is no run under runs" in cli("list").stdout
+    assert f"There is no run under {tmp_path}/runs." in cli("list").stdout
     assert json.loads(cli("list", "--json").stdout) == []
     assert "typo is not a folder" in cli("list", "typo", code=2).stderr
     assert "There is no run under" in cli("ui", ".", code=2).stderr
