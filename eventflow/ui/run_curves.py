@@ -42,7 +42,7 @@ def charts_of(rows: list[Row]) -> list[Chart]:
 
 def _scale(rows: list[Row]) -> tuple[float, float]:
     """A broken first draft may be off the scale, but no run's best is."""
-    ranges = []
+    ranges: list[float] = []
     for row in rows:
         scores = [round(record.score, 300) for record in row.records]
         ranges += score_range(scores, scores[-1], 0) if len(scores) > 1 else scores

@@ -1,5 +1,6 @@
 """The web monitor for a folder: its runs side by side, and each run's own pages under /runs/NAME."""
 
+import gc
 import os
 import re
 from collections.abc import Callable
@@ -94,6 +95,7 @@ def create_app(folder: Path, token: str) -> flask.Flask:
     @lru_cache(_OPEN_RUNS)
     def monitor(path: Path, inode: int) -> flask.Flask:
         """With the inode in the key, a run that takes another's place gets a monitor of its own."""
+        gc.collect()  # This closes the logs of dropped monitors, once no request uses them.
         return server.create_app(HistoryIndex(History.open(path)), token)
 
     @app.get("/")
