@@ -82,6 +82,7 @@ REFUSALS = {
         ("TOY_RUN --data other.csv --out p.csv", "no table task"),
     ],
     "grade": [("TABLE_RUN --jsonl runs.jsonl", ""), ("TOY_RUN --jsonl runs.jsonl", "")],
+    "list": [("nowhere", "not a folder")],
     "reproduce": [
         ("TABLE_RUN [changed table]", "has changed"),
         ("TABLE_RUN --mount nowhere", "does not exist"),
