@@ -39,6 +39,9 @@ def commit(run: Path | None, branch: str, ref: str, repo: Path | None, as_json: 
         state = history.state()
     lines = [f"Wrote the branch {branch} in {written.repository}:"]
     lines += [f"  {one.id[:10]}  {one.subject}" for one in written.commits]
+    if written.untracked:
+        names = ", ".join(written.untracked)
+        lines.append(f"It adds your untracked {names}, as the code uses them. Look before you push.")
     if written.commits[-1].stage == state.best_number:
         lines += ["", claim_sentence(state), *caution_lines(state)]
     git = ["git"] if Path.cwd().is_relative_to(written.repository) else ["git", "-C", written.repository]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from eventflow.core import claims
 from eventflow.core import events as ev
 from eventflow.core.estimates import same, standard_error
-from eventflow.core.units import format_duration, format_score
+from eventflow.core.units import format_duration, format_score, format_within
 from eventflow.core.values import Caution, gain
 
 if TYPE_CHECKING:
@@ -145,8 +145,9 @@ def _gap(state: RunState, stage: Stage) -> str | None:
     limit = _GAP_ERRORS * error or _GAP_SHARE * max(abs(evidence.score), abs(evidence.holdout))
     if abs(evidence.holdout - evidence.score) <= limit:
         return None
+    search, holdout = (format_within(one, error) for one in (evidence.score, evidence.holdout))
     return (
-        f"Stage {stage.number} scores {evidence.score:.4g} in the search and {evidence.holdout:.4g} on the "
+        f"Stage {stage.number} scores {search} in the search and {holdout} on the "
         "holdout, which is further apart than chance explains. Go by the holdout."
     )
 
@@ -168,8 +169,8 @@ def _chance(state: RunState, stage: Stage) -> str | None:
     if gain(state.task.direction, score, chance) > _CHANCE_ERRORS * error:
         return None
     return (
-        f"Stage {stage.number} is not clearly ahead of chance: it scores {score:.4g}, "
-        f"and a constant answer scores {chance:.4g}."
+        f"Stage {stage.number} is not clearly ahead of chance: it scores {format_within(score, error)}, "
+        f"and a constant answer scores {format_within(chance, error)}."
     )
 
 

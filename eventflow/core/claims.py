@@ -8,6 +8,7 @@ With neither, the interval is widened for the number of tries.
 from __future__ import annotations
 
 import math
+import re
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from eventflow.core.state import RunState
 
 _ALPHA = 0.05
+_REPLACED_SEED = re.compile(r" \d+ to \d+$")  # As `runtime/seeds.py` records it.
 _PAIRS_FOR_THEIR_OWN_ERROR = 4  # With fewer, the noise that the run has pooled is the better estimate.
 _CASES_FOR_CERTAINTY = 6  # By the sign test, this many that all agree are more than luck.
 _MANY = 1_000  # Degrees of freedom for a standard error that is taken as given.
@@ -174,7 +176,11 @@ def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim
         if len(pairs) > 1:
             error = max(error, standard_error(gains))
         margin = t_quantile(state.noise.degrees) * error
-    if ignores_the_seed(state):
+    edits = [edit for stage in stages_above_floor(state) for edit in stage.card.seed_edits]
+    if "{seed}" not in (state.task.rebuild or "") and any(map(_REPLACED_SEED.search, edits)):
+        # The floor has a seed of its own, so its spread may be mere jitter, as on a GPU.
+        return replace(claim, doubt="seed_changed")
+    if edits or ignores_the_seed(state):
         # Its one score may be the luckiest of as many draws from the floor's spread as there were tries.
         spread = max(standard_error(theirs) * math.sqrt(len(theirs)), noise.std_dev(state))
         margin = math.hypot(margin, t_quantile(_MANY, _ALPHA / state.tries) * spread)

@@ -617,6 +617,8 @@ class GateDecided(Decision, frozen=True, kw_only=True, tag="gate_decided"):
     score: float | None = None
     std_error: float | None = None
     best: bool | None = None
+    gain: float | None = None  # Its lead over the stage `rival`, on the seeds that both had.
+    rival: int | None = None
 
 
 class CautionRaised(Decision, frozen=True, kw_only=True, tag="caution_raised"):

@@ -11,7 +11,7 @@ from eventflow.core.budget import stages_full
 from eventflow.core.estimates import mean, paired_error
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState, Worker
-from eventflow.core.units import format_error, format_estimate, format_score
+from eventflow.core.units import format_error, format_estimate, format_within
 from eventflow.core.values import Evidence, gain
 from eventflow.core.withdrawals import is_tainted
 
@@ -55,7 +55,7 @@ def _checks(state: RunState, worker: Worker) -> Iterator[tuple[str, bool, str]]:
         return
     if submission.problem:
         yield "valid", False, f"invalid: {submission.problem}"
-    yield "valid", True, f"valid, with a score of {format_score(evidence.score)}"
+    yield "valid", True, f"valid, with a score of {format_within(evidence.score, evidence.std_error)}"
 
     twin = state.stage_of_artifact.get(evaluated.artifact or "")
     if is_tainted(state, worker) or twin in state.withdrawn:
@@ -66,6 +66,8 @@ def _checks(state: RunState, worker: Worker) -> Iterator[tuple[str, bool, str]]:
             False,
             f"the change has no effect: on the same seed, it gives the very same result as stage {twin}",
         )
+    if twin and state.task.measures_code:
+        yield "new", False, f"the change has no effect: it prints just what stage {twin} did"
     if twin:
         yield "new", False, f"a duplicate of the artifact of stage {twin}"
     if noise.is_noisy(state):
@@ -116,9 +118,9 @@ def _by_score(
     # A score with no error of its own, such as a perfect one, is no surer than its rival's.
     error = paired or evidence.std_error or rival.evidence.std_error or 0.0
     within_noise = 0 < lead < max(error, state.policy.least_gain)
-    shown = format_score(score)
-    held = format_score(rival.score)
-    if shown == held and score != rival.score:
+    shown = format_within(score, error)
+    held = format_within(rival.score, error)
+    if shown == held and score != rival.score and not error:
         shown = repr(score)
         held = repr(rival.score)
     if lead <= 0:
@@ -142,21 +144,22 @@ def _by_measurements(
     is_best = best is None or races.wins(state, races.lead_over(state, submission, best))
     against = best if is_best else rival
     check = _first_of_its_branch()
-    gain_error = None
+    lead = None
     if against:
         lead = races.lead_over(state, submission, against)
         passed = races.wins(state, lead)
         check = ev.Check(
             name="better", passed=passed, detail=_in_terms_of_noise(state, worker, lead, against)
         )
-        gain_error = lead.error
     scores = races.counted_scores(state, submission)
     return replace(
         _verdict(state, worker, [*trace, check]),
         score=mean(scores),
         std_error=noise.std_dev(state, mean(scores)) / sqrt(len(scores)),
-        gain_error=gain_error,
+        gain_error=lead.error if lead else None,
         best=is_best,
+        gain=lead.gain if lead else None,
+        rival=against.number if against else None,
     )
 
 

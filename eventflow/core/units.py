@@ -50,7 +50,7 @@ def format_size(size_bytes: float) -> str:
 
 
 def format_score(score: float) -> str:
-    return f"{score:.7g}"
+    return f"{score:.0f}" if 1e6 <= abs(score) < 1e15 else f"{score:.7g}"
 
 
 def format_error(error: float) -> str:

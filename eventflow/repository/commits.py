@@ -39,6 +39,7 @@ class GitBranch:
     branch: str
     base: str
     commits: list[Commit]
+    untracked: list[str]  # The user's own files that git did not know, and that the branch holds.
 
 
 def write_branch(history: History, ref: str, name: str, repository: Path | None) -> GitBranch:
@@ -54,10 +55,8 @@ def write_branch(history: History, ref: str, name: str, repository: Path | None)
         writer.begin(origin.commit, name)
         commits = []
         touched = {path for _, changes in steps for path in changes}
-        for changes, message in (
-            (_uncommitted(writer, history.blobs, state, origin, touched), STARTING_POINT),
-            *_inherited(history.blobs, state),
-        ):
+        uncommitted = _uncommitted(writer, history.blobs, state, origin, touched)
+        for changes, message in ((uncommitted, STARTING_POINT), *_inherited(history.blobs, state)):
             if made := writer.commit(changes, message):
                 commits.append(Commit(made, None, message.partition("\n")[0]))
         for stage, changes in steps:
@@ -67,7 +66,9 @@ def write_branch(history: History, ref: str, name: str, repository: Path | None)
         if not commits:
             raise EventflowError(f"There is nothing to commit: git sees no change in {ref}.")
         writer.finish(name)
-    return GitBranch(str(writer.top), name, origin.commit, commits)
+    return GitBranch(
+        str(writer.top), name, origin.commit, commits, sorted(uncommitted.keys() - origin.uncommitted)
+    )
 
 
 def _origin(history: History, state: RunState) -> Origin:

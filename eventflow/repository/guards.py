@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from eventflow.core.values import Caution
 from eventflow.repository.scope import SOURCE_SUFFIXES, Scope, named_in, patterns
 from eventflow.repository.settings import Settings, words_of
 from eventflow.repository.survey import Survey
+from eventflow.runtime.seeds import fixed_seeds
 
 _TESTS = ("tests/", "test/", "test_*.py", "*_test.*", "*.test.*", "conftest.py", "pytest.ini", "tox.ini")
 # The files from which a program learns what to run.
@@ -43,12 +45,13 @@ def also_protected(settings: Settings, files: Survey) -> list[str]:
 
 def _sources_of(command: str | None, settings: Settings, files: Survey) -> set[str]:
     """The source files that a command names, and those that they import."""
+    sources = (name for name in files.copied if name.endswith(SOURCE_SUFFIXES))
+    return named_in(command or "", sources, partial(_read, settings))
 
-    def read(name: str) -> str:
-        path = Path(settings.start, name)
-        return path.read_text(errors="replace") if path.is_file() else ""
 
-    return named_in(command or "", (name for name in files.copied if name.endswith(SOURCE_SUFFIXES)), read)
+def _read(settings: Settings, name: str) -> str:
+    path = Path(settings.start, name)
+    return path.read_text(errors="replace") if path.is_file() else ""
 
 
 def _runner_files(*commands: str | None) -> list[str]:
@@ -70,7 +73,23 @@ def cautions_for(settings: Settings, files: Survey) -> tuple[Caution, ...]:
         cautions.append(Caution(kind="self_reported", message=message))
     if gap := _gap_in_the_check(settings, files):
         cautions.append(Caution(kind="unchecked", message=gap))
+    if name := _fixes_its_own_seed(settings, files):
+        message = (
+            f"{name} fixes its own seed, so a change may gain by luck alone, and no repeat can show that. "
+            "Pass {seed} in the command, or read $EVENTFLOW_SEED."
+        )
+        cautions.append(Caution(kind="fixed_seed", message=message))
     return tuple(cautions)
+
+
+def _fixes_its_own_seed(settings: Settings, files: Survey) -> str | None:
+    command = settings.command or ""
+    if settings.basis == "timed" or "{seed}" in command or "EVENTFLOW_SEED" in command:
+        return None
+    texts = {name: _read(settings, name) for name in sorted(_sources_of(command, settings, files))}
+    if any("EVENTFLOW_SEED" in text for text in texts.values()):
+        return None
+    return next((name for name, text in texts.items() if fixed_seeds(text)), None)
 
 
 def _gap_in_the_check(settings: Settings, files: Survey) -> str | None:

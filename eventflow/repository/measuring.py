@@ -184,6 +184,10 @@ class _Measurement:
             raise _InvalidError(f"{name} `{command}` {result.failure.reason}.{self._hint(output)}")
         if tampered := await in_thread(self._tampered, result):
             raise _InvalidError(f"{name} changed {first_few(tampered)} as it ran, which it may not.")
+        if stale := await in_thread(self._left_by_a_trial, result):
+            raise _InvalidError(
+                f"{name} wrote {first_few(stale)}, left by a trial of yours. Delete it, and submit again."
+            )
         return result
 
     async def _launch(
@@ -232,6 +236,16 @@ class _Measurement:
         suspects = [path for path in suspects if path not in self._floor_wrote]
         return [
             path for path in suspects if trees.lookup(self._blobs, self._code, trees.spell(os.fsencode(path)))
+        ]
+
+    def _left_by_a_trial(self, result: RunOnceResult) -> list[str]:
+        """Outputs that passed for new code would carry a trial's state into the score and the commit."""
+        paths = (trees.spell(os.fsencode(path)) for path in result.written)
+        return [
+            path
+            for path in paths
+            if trees.lookup(self._blobs, self._code, path)
+            and not trees.lookup(self._blobs, self._request.start, path)
         ]
 
     def _is_hook(self, path: str) -> bool:

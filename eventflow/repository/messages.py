@@ -1,6 +1,5 @@
 """The messages of the commits that a run's stages become."""
 
-import math
 import re
 import textwrap
 from pathlib import PurePath
@@ -11,7 +10,7 @@ from eventflow.core.estimates import t_quantile
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.core.units import format_estimate, format_within, headline
-from eventflow.core.values import Inheritance, gain
+from eventflow.core.values import Inheritance
 from eventflow.runtime.result.claim import claim_sentence
 from eventflow.store.history import History
 from eventflow.ui.escaping import printable
@@ -35,7 +34,9 @@ def commit_message(history: History, state: RunState, stage: Stage) -> str:
     summary = printable(headline(evaluated.summary, 2000)) or f"Stage {stage.number}"
     subject = _subject(summary)
     paragraphs = [summary] if subject != summary else []
-    paragraphs.append(_scores(state, stage))
+    verdict = history.event(stage.seq)
+    assert isinstance(verdict, ev.GateDecided)
+    paragraphs.append(_scores(state, stage, verdict))
     cautions = [one for one in state.cautions if one.stage == stage.number]
     if stage.number == state.best_number:
         paragraphs.append(claim_sentence(state))
@@ -54,16 +55,16 @@ def _subject(summary: str) -> str:
     return clauses[1] if clauses else headline(summary, _WIDTH)
 
 
-def _scores(state: RunState, stage: Stage) -> str:
+def _scores(state: RunState, stage: Stage, verdict: ev.GateDecided) -> str:
     basis = {"evaluator": "", "timed": ", in seconds", "self-reported": ", self-reported"}[state.task.basis]
     text = f"{state.task.metric}{basis}: {format_estimate(stage.score, stage.std_error)}"
-    parent = state.stage(stage.parent) or state.floor
-    if parent is None:
-        return f"{text}."
-    text += f", from {format_estimate(parent.score, parent.std_error)}."
-    if not (stage.std_error and parent.std_error):
-        return text
-    lead = gain(state.task.direction, stage.score, parent.score)
-    margin = t_quantile(state.noise.degrees) * math.hypot(stage.std_error, parent.std_error)
+    if verdict.gain is None or not verdict.gain_error:
+        parent = state.stage(stage.parent) or state.floor
+        return f"{text}, from {format_estimate(parent.score, parent.std_error)}." if parent else f"{text}."
+    lead = verdict.gain
+    margin = t_quantile(state.noise.degrees) * verdict.gain_error
     figure, low, high = (format_within(one, margin) for one in (lead, lead - margin, lead + margin))
-    return f"{text} A gain of {figure} (95% interval {low} to {high}), on the measurements that chose it."
+    return (
+        f"{text}. A gain of {figure} over stage {verdict.rival} (95% interval {low} to {high}), "
+        "on the measurements that chose it."
+    )

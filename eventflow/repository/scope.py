@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 from eventflow.audit.diff import pairs
 from eventflow.compute.interpreter import PACKAGES
 from eventflow.core.errors import EventflowError
+from eventflow.runtime.seeds import COMMENT
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.gitignore import gitignored
@@ -93,6 +94,7 @@ def named_in(text: str, paths: Iterable[str], read: Callable[[str], str]) -> set
     left = set(paths)
     named: set[str] = set()
     while left and text:
+        text = COMMENT.sub("", text)
         imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
         found = {path for path in left if _is_named(path, text, imported)}
         named |= found
@@ -105,6 +107,8 @@ def _is_named(path: str, text: str, imported: set[str]) -> bool:
     file = PurePosixPath(path)
     module = file.parent.name if file.stem in ("__init__", "mod", "index") else file.stem
     if path.endswith(SOURCE_SUFFIXES) and module in imported:
+        return True
+    if file.suffix == ".py" and "/" in path and f"{file.parent.name}.{file.stem}" in text:
         return True
     return file.name in text and re.search(rf"(?<![\w.-]){re.escape(file.name)}(?!\w)", text) is not None
 

@@ -172,6 +172,10 @@ def _problems(folder: Path, settings: Settings, files: Survey, private: tuple[Pa
             problems.append(
                 f"--private {name} holds the whole repository. Name the files that only --score reads."
             )
+    originals = {str(folder), *(f"{folder}/{name}" for name in files.copied)}
+    for word in words_of(settings.command, settings.check, settings.score):
+        if word.rstrip("/") in originals:
+            problems.append(f"Commands run in a copy of the repository, so give {word} as a relative path.")
     present = [
         *files.copied,
         *files.shown,

@@ -18,7 +18,7 @@ _SEED = re.compile(
     \s*["']?(?P<value>\d+)\b(?!\.\d)""",
     re.VERBOSE,
 )
-_COMMENT = re.compile(r"(?:^|\s)#(?!define).*|(?:^|;)[ \t]*//.*", re.MULTILINE)
+COMMENT = re.compile(r"(?:^|\s)#(?!define|include).*|(?:^|;)[ \t]*//.*", re.MULTILINE)
 _SOURCE = re.compile(
     r"\.(py|ipynb|sh|r|jl|c|cc|cpp|cu|h|rs|go|java|js|ts|lua|toml|ya?ml|json|cfg|ini|gin|env)$|Makefile$",
     re.I,
@@ -40,9 +40,14 @@ def seed_edits(blobs: BlobStore, old_tree: str, new_tree: str, *, new_ones_too: 
     return found[:_MOST_NAMED]
 
 
+def fixed_seeds(code: str) -> Counter[tuple[str, str]]:
+    """How often each name is given each value."""
+    return Counter(_SEED.findall(COMMENT.sub("", code)))
+
+
 def edits_in(before: str, after: str, *, new_ones_too: bool = False) -> list[str]:
-    old = Counter(_SEED.findall(_COMMENT.sub("", before)))
-    new = Counter(_SEED.findall(_COMMENT.sub("", after)))
+    old = fixed_seeds(before)
+    new = fixed_seeds(after)
     replaced = dict((old - new).keys())
     edits = []
     for name, value in new - old:

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventflow.core import events as ev
-from eventflow.core.units import format_duration, format_error, format_score, format_size, headline
+from eventflow.core.units import (
+    format_duration,
+    format_error,
+    format_estimate,
+    format_score,
+    format_size,
+    headline,
+)
 from eventflow.store.history import History
 from eventflow.tasks.package import PASS_THE_SEED
 from eventflow.ui.escaping import printable
@@ -62,7 +69,7 @@ def _decided(e: ev.GateDecided) -> str:
 
 def _evaluated(e: ev.Evaluated) -> str:
     if e.evidence.score is not None:
-        return f"scored {format_score(e.evidence.score)}: {e.summary}"
+        return f"scored {format_estimate(e.evidence.score, e.evidence.std_error)}: {e.summary}"
     return f"not scored: {e.evidence.message or e.summary}"
 
 

@@ -88,7 +88,7 @@ def test_granting_a_core_twice_fails_at_the_first_grant_beside_another(monkeypat
 
 
 def test_rewording_a_verdict_changes_no_decision(monkeypatch):
-    monkeypatch.setattr(gate, "format_score", lambda score: f"about {score:.1f}")
+    monkeypatch.setattr(gate, "format_within", lambda score, error: f"about {score:.1f}")
     assert check("plateau").ok and check("plateau").decisions > 50
 
 

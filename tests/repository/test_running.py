@@ -156,7 +156,7 @@ def test_uncommitted_work_is_measured_and_becomes_a_commit_of_its_own(tmp_path, 
     assert state_of(out).task.origin.uncommitted == ("old.py", "train.py")
     moved = top.rename(tmp_path / "moved")
     assert "--repo" in cli("commit", out, "--branch", "b", code=2).stderr
-    cli("commit", out, "--branch", "b", "--repo", moved)
+    assert "untracked rate.py," in cli("commit", out, "--branch", "b", "--repo", moved).stdout
     first = git(moved, "diff", "--name-status", "main", "b~").split()
     assert first == ["D", "sub/old.py", "A", "sub/rate.py", "M", "sub/train.py"]
     assert git(moved, "show", "b:sub/rate.py") == "LR = 4"
@@ -319,6 +319,33 @@ def test_settings_count_as_code_even_if_the_command_saves_them_again_or_finds_th
     with Scripted([attempt(edit("1", "2", "rate.json")), attempt(bash("touch conf/b.yaml"))]) as server:
         research(repo, out, server, *MEASURE, "--max-calls", 2, "--repeats", 1)
     assert column(out, "SELECT score FROM stages") == [8, 4, 2]
+
+
+def test_another_fixed_seed_is_not_claimed_where_runs_jitter(tmp_path, out):
+    train = (
+        "import os, random\nrandom.seed(0)\nprint('val_loss:', random.random() + os.urandom(1)[0] / 1e5)\n"
+    )
+    with Scripted([attempt(edit("seed(0)", "seed(1)"))]) as server:
+        status = research(
+            repository(tmp_path / "r", {"train.py": train}), out, server, *MEASURE, "--max-calls", 1
+        )
+    assert status["stages"] == 2 and status["claim"]["verdict"] == "unclear"
+    assert "fixed_seed" in [caution["kind"] for caution in status["cautions"]]
+
+
+def test_neither_a_trials_output_nor_a_file_that_a_comment_names_is_code(repo, out):
+    logs = edit("LR = 1", "LR = 2; open('history.csv', 'a').write('1')  # See NOTES.md")
+    acts = [attempt(logs, bash("echo n > NOTES.md; python -S train.py")), attempt(logs)]
+    with Scripted(acts) as server:
+        research(repo, out, server, *MEASURE, "--max-calls", 2, "--repeats", 1)
+    assert "a trial of yours" in text_of(server.requests[1])
+    cli("commit", out, "--branch", "b")
+    assert git(repo, "diff", "--name-only", "main", "b") == "train.py"
+
+
+def test_a_command_that_names_the_original_is_refused(repo, out):
+    options = ["--command", f"cd {repo} && python train.py", *MEASURE[2:]]
+    assert "as a relative path" in floor(repo, out, *options, code=2).stderr
 
 
 def test_the_remedy_for_a_read_only_folder_works(tmp_path, out):
