@@ -26,7 +26,7 @@ from eventflow.store.history import History
 
 CALL_S = 30.0
 CATCH_UP_S = 5.0  # For all calls that are still due when the run halts.
-LAST_CALL_S = 10.0
+LAST_CALL_S = 20.0
 _BACKLOG = 50
 _POLL_S = 0.05
 
