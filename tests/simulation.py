@@ -261,6 +261,7 @@ class Simulation:
             worker.request,
             round(self.rng.uniform(0.4, 0.6) if self.faulty() else self.rng.random(), 2),
         )
+        score = self.possible(score)
         self.true_scores[request.tree] = score
         evidence = (
             Evidence(valid=False) if self.faulty() else Evidence(valid=True, score=score, std_error=0.05)
@@ -276,12 +277,15 @@ class Simulation:
             changed=("train.py",) if self.state.task.measures_code else (),
         )
 
+    def possible(self, score):
+        return max(score, 0.01) if self.state.task.basis == "timed" else score
+
     def measure(self, worker, seq):
         request = worker.request if worker else self.state.final.request
         score = (
             None
             if self.faulty() and self.faulty()
-            else self.true_scores[request.tree] + self.rng.gauss(0, self.noise)
+            else self.possible(self.true_scores[request.tree] + self.rng.gauss(0, self.noise))
         )
         usage = Usage(elapsed_ms=300)
         return ev.Measured(

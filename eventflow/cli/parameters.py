@@ -167,15 +167,16 @@ stop_options = _group(
         help="End after this many branches in a row with no new best.  [default: 10]",
     ),
 )
+repeats_option = option(
+    "--repeats",
+    type=whole_number(1, MAX_REPEATS),
+    help="The most times that one candidate is measured; 1 is off.  [default: 5 with --command]",
+)
 research_options = _group(
     "How to research",
     option("--workers", type=whole_number(1, MAX_WORKERS), help="Researchers side by side.  [default: 1]"),
     option("--team", metavar="solo|lab|FILE", help="The roles, prompts and thresholds.  [default: solo]"),
-    option(
-        "--repeats",
-        type=whole_number(1, MAX_REPEATS),
-        help="The most times that one candidate is measured; 1 is off.  [default: 5 with --command]",
-    ),
+    repeats_option,
     option("--no-baseline", is_flag=True, help="Do not set a floor before the model starts."),
 )
 compute_options = _group(

@@ -47,6 +47,7 @@ def list_tasks(as_json: bool) -> None:
 @click.option("--paper", type=Path, metavar="FILE", help="A paper to reproduce, as Markdown or PDF.")
 @p.repository_options
 @p.metric_option
+@p.repeats_option
 @p.model_options
 @p.stop_options
 def new(folder: Path, source: Path | None, paper: Path | None, **values: Any) -> None:

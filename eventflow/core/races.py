@@ -145,13 +145,13 @@ def _rival(state: RunState, worker: Worker) -> Stage | None:
 
 
 def _unsure(state: RunState, submission: Submission, rival: Stage) -> bool:
+    if len(submission.scores) >= noise.repeats(state):
+        return False
     lead = lead_over(state, submission, rival)
     if state.task.basis == "timed" and not submission.race.own:
         # The rival was timed earlier, perhaps on a busier or a quieter machine.
         return 1 / _DRIFT < mean(submission.scores) / noise.level(state, rival) < _DRIFT
     if lead.no_effect or lead.gain <= state.policy.least_gain:
-        return False
-    if len(submission.scores) >= noise.repeats(state):
         return False
     if submission.race.pairs():
         return lead.gain <= lead.error

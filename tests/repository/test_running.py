@@ -261,7 +261,21 @@ def test_bad_options_are_refused_and_leave_nothing(repo, out, options, words):
 
 def test_task_new_writes_the_options_down(repo, out, tmp_path):
     write(repo, {"program.md": "Mind the rate.", "tests/test_a.py": ""})
-    cli("task", "new", tmp_path / "t", "--from", repo, *MEASURE, "--edit", "./train.py", "--check", "true")
+    cli(
+        "task",
+        "new",
+        tmp_path / "t",
+        "--from",
+        repo,
+        *MEASURE,
+        "--edit",
+        "./train.py",
+        "--check",
+        "true",
+        "--repeats",
+        3,
+    )
+    assert "repeats = 3" in (tmp_path / "t/task.toml").read_text()
     assert "val_loss 10" in cli("task", "check", tmp_path / "t").stdout
     with Scripted([attempt(edit("LR = 1", "LR = 2"))]) as server:
         research(tmp_path / "t", out, server, "--max-calls", 1)
