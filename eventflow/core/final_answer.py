@@ -133,8 +133,10 @@ def end_step(state: RunState) -> None:
 
 
 def start_over(state: RunState) -> None:
-    """After a resume, steps that were cut short are taken again from the blend on."""
-    state.final = FinalSteps(done=True, failed=state.final.failed) if state.final.done else FinalSteps()
+    """After a resume, steps that were cut short or had no time are taken again from the blend on."""
+    lacked_time = state.answer is not None and any(step.problem is None for step in state.answer.skipped)
+    stands = state.final.done and not lacked_time
+    state.final = FinalSteps(done=True, failed=state.final.failed) if stands else FinalSteps()
 
 
 def on_blended(state: RunState, event: ev.Blended) -> None:
