@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from eventflow.benchmarks.grading_runs import grade_run
-from eventflow.benchmarks.suite import Entry
+from eventflow.benchmarks.suite import SuiteRun
 from eventflow.core.errors import EventflowError
 from eventflow.core.events import Setup
 from eventflow.core.state import RunState
@@ -40,11 +40,11 @@ class ResultRow:
     problem: str | None = None
 
 
-def pending_row(entry: Entry) -> ResultRow:
+def pending_row(entry: SuiteRun) -> ResultRow:
     return ResultRow(entry.task, entry.seed, run=str(entry.path))
 
 
-def read_row(entry: Entry, first: Entry, leaderboards: Path | None) -> ResultRow:
+def read_row(entry: SuiteRun, first: SuiteRun, leaderboards: Path | None) -> ResultRow:
     """The row of a run whose controller has exited. `first` is the same task's run with the first seed."""
     row = pending_row(entry)
     state = entry.state()
@@ -75,7 +75,7 @@ def read_row(entry: Entry, first: Entry, leaderboards: Path | None) -> ResultRow
     return row
 
 
-def _add_score(row: ResultRow, entry: Entry, state: RunState, leaderboards: Path | None) -> None:
+def _add_score(row: ResultRow, entry: SuiteRun, state: RunState, leaderboards: Path | None) -> None:
     """The score on the true test answers if there are any, or else the run's own."""
     assert state.best is not None
     row.submission = str(entry.path / "result" / state.task.artifact)
@@ -116,7 +116,7 @@ def _shared_fingerprints(setup: Setup) -> dict[str, str]:
     return dict(setup.fingerprints)
 
 
-def _last_output_line(entry: Entry) -> str:
+def _last_output_line(entry: SuiteRun) -> str:
     with suppress(OSError), entry.output.open("rb") as file:
         file.seek(max(entry.output.stat().st_size - 2000, 0))
         if line := file.read().decode(errors="replace").strip().rpartition("\n")[2]:
@@ -132,7 +132,7 @@ def _over_seeds(values: Sequence[float]) -> dict[str, Any]:
     }
 
 
-def summarize(rows: dict[Entry, ResultRow]) -> dict[str, Any]:
+def summarize(rows: dict[SuiteRun, ResultRow]) -> dict[str, Any]:
     """The any-medal rate is the share of competitions with a medal, taken seed by seed and then averaged."""
     scores: dict[str, list[float]] = {entry.task: [] for entry in rows}
     won: dict[int, list[bool]] = defaultdict(list)
@@ -163,7 +163,7 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
 
-def write_results(out: Path, rows: dict[Entry, ResultRow]) -> None:
+def write_results(out: Path, rows: dict[SuiteRun, ResultRow]) -> None:
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(field.name for field in dataclasses.fields(ResultRow))

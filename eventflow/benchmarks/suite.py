@@ -38,7 +38,7 @@ class Share(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Entry:
+class SuiteRun:
     task: str
     source: str
     competition: str | None
@@ -56,7 +56,7 @@ class Entry:
         return None
 
 
-def plan(sources: Sequence[str], seeds: range, out: Path) -> list[Entry]:
+def plan(sources: Sequence[str], seeds: range, out: Path) -> list[SuiteRun]:
     """Seed by seed, so that the first whole row of results comes early."""
     tasks: dict[str, tuple[str, str | None]] = {}
     for source in sources:
@@ -65,7 +65,7 @@ def plan(sources: Sequence[str], seeds: range, out: Path) -> list[Entry]:
             raise EventflowError(f"{tasks[name][0]} and {source} are both called {name}. Rename or drop one.")
         tasks[name] = (source, competition)
     return [
-        Entry(name, source, competition, seed, out / name / f"seed-{seed}")
+        SuiteRun(name, source, competition, seed, out / name / f"seed-{seed}")
         for seed in seeds
         for name, (source, competition) in tasks.items()
     ]
@@ -175,18 +175,18 @@ class Suite:
         shares: list[Share],
         flags: list[str],
         first_flags: list[str],
-        notify: Callable[[Entry, str], None],
-        settled: Callable[[Entry], None],
+        notify: Callable[[SuiteRun, str], None],
+        settled: Callable[[SuiteRun], None],
     ) -> None:
         self._shares = shares
         self._flags = flags
         self._first_flags = first_flags
         self._notify = notify
         self._settled = settled
-        self._live: dict[Entry, tuple[psutil.Process, Share]] = {}
+        self._live: dict[SuiteRun, tuple[psutil.Process, Share]] = {}
         self.signalled: int | None = None
 
-    def run(self, entries: list[Entry]) -> None:
+    def run(self, entries: list[SuiteRun]) -> None:
         """Start or resume each run once and wait for it, or until a signal has paused the live ones."""
         handlers = {number: signal.getsignal(number) for number in _SIGNALS}
         for number, handler in handlers.items():
@@ -199,9 +199,9 @@ class Suite:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
-    def _run(self, entries: list[Entry]) -> None:
-        waiting: list[Entry] = []
-        finished: list[Entry] = []
+    def _run(self, entries: list[SuiteRun]) -> None:
+        waiting: list[SuiteRun] = []
+        finished: list[SuiteRun] = []
         for entry in entries:
             if self._adopt(entry):
                 continue
@@ -220,7 +220,7 @@ class Suite:
             else:
                 time.sleep(_POLL_S)
 
-    def _reap(self) -> list[Entry]:
+    def _reap(self) -> list[SuiteRun]:
         """The runs whose controllers have exited."""
         exited = []
         for entry, (process, _) in list(self._live.items()):
@@ -232,7 +232,7 @@ class Suite:
                     exited.append(entry)
         return exited
 
-    def _is_closed(self, entry: Entry) -> bool:
+    def _is_closed(self, entry: SuiteRun) -> bool:
         """A controller empties its lock file as the last thing that it does."""
         lock = entry.path / "lock"
         return not (lock.exists() and lock.stat().st_size)
@@ -252,7 +252,7 @@ class Suite:
                 return share
         return None
 
-    def _adopt(self, entry: Entry) -> bool:
+    def _adopt(self, entry: SuiteRun) -> bool:
         """Count a run as live if its controller has outlived the suite that started it."""
         holder = RunFolder(entry.path).holder()
         if holder and holder[0] == os.uname().nodename:
@@ -264,7 +264,7 @@ class Suite:
                 self._notify(entry, f"is still running, as pid {process.pid}")
         return entry in self._live
 
-    def _start(self, entry: Entry, share: Share) -> None:
+    def _start(self, entry: SuiteRun, share: Share) -> None:
         if state := entry.state():
             # Any change of options would restart an ended run.
             flags = [] if state.status == "ended" else [*self._flags, *share.flags]

@@ -148,7 +148,7 @@ def test_the_pool_is_shared_out_without_overlap(monkeypatch):
 def test_the_medal_rate_is_averaged_over_seeds_and_text_stays_text(tmp_path):
     medals = {("a", 0): "gold", ("=b", 0): "bronze", ("a", 1): "silver", ("=b", 1): "none"}
     rows = {
-        suite.Entry(task, task, task, seed, tmp_path): ResultRow(
+        suite.SuiteRun(task, task, task, seed, tmp_path): ResultRow(
             task, seed, "ended", score=-1.0 - seed, medal=medal
         )
         for (task, seed), medal in medals.items()
