@@ -98,11 +98,11 @@ def suite(
         shares = suites.local_shares(cpus, gpus, per_run, len(entries))
     rows = {entry: results.pending_row(entry) for entry in entries}
 
-    def notify(entry: suites.Entry, text: str) -> None:
+    def notify(entry: suites.SuiteRun, text: str) -> None:
         done = sum(row.state != "pending" for row in rows.values())
         _progress(f"[{done}/{len(rows)}] {entry.task}, seed {entry.seed}: {text}")
 
-    def settled(entry: suites.Entry) -> None:
+    def settled(entry: suites.SuiteRun) -> None:
         first = next(one for one in entries if one.task == entry.task)
         row = results.read_row(entry, first, leaderboards)
         rows[entry] = row
