@@ -19,7 +19,10 @@ SUMMARY = r"(?i)(grand )?(totals?|sum|average|mean):?"
 
 def split_head(head: str, may_use_spaces: bool) -> tuple[str, list[list[str]]]:
     """The separator of a file's first lines, and their cells."""
-    readings = {mark: list(csv.reader(io.StringIO(head, newline=""), delimiter=mark)) for mark in "\t;,|"}
+    readings = {
+        mark: list(csv.reader(io.StringIO(head, newline=""), delimiter=mark, skipinitialspace=True))
+        for mark in "\t;,|"
+    }
     if may_use_spaces:
         lines = (line.strip() for line in head.splitlines())
         spaced = list(csv.reader(lines, delimiter=SPACES, skipinitialspace=True))

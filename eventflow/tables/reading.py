@@ -29,11 +29,8 @@ MAX_COLUMNS = 20_000
 HEAD_LINES = 100
 CHUNK_CELLS = 100_000
 TEXT_BYTES_PER_CELL = 6
-# Without the code pages that are close to Windows-1252, which would often be chosen in its place.
-ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "cp932", "cp949", "gb18030"),
-]
+# A table has too few letters to tell code pages apart: given more, chardet reads "Año" as Cyrillic or Thai.
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 UNREADABLE = (
     *(OSError, ValueError, KeyError, EOFError, SyntaxError, RecursionError, csv.Error),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
@@ -140,47 +137,47 @@ def read_table(path: Path, *, to_predict: bool = False) -> TextTable:
     return table
 
 
-def _unpacked(path: Path) -> bytes:
+def _open_text(path: Path, notices: list[str]) -> TextIO:
     with pd.io.common.get_handle(path, "rb", compression="infer", is_text=False) as opened:
-        content = io.BytesIO()
+        unpacked = io.BytesIO()
         while block := opened.handle.read(2**24):
-            content.write(block)
-            require_room(path, content.tell())
-    return content.getvalue()
-
-
-def _encoding(path: Path, content: bytes, notices: list[str]) -> str:
-    found = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=ENCODINGS)["encoding"]
-    if found is None:
-        raise ValueError("it is binary, and no text")
-    if not found.lower().startswith("utf") and not content.isascii():
-        notices.append(f'{path.name} is read as {found}. If letters look wrong, save it as "CSV UTF-8".')
-    return "utf-8-sig" if found == "utf-8" else found
+            unpacked.write(block)
+            require_room(path, unpacked.tell())
+    content = unpacked.getvalue()
+    encoding = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
+        raise UnicodeError
+    if encoding == "Windows-1252" and not content.isascii():
+        notices.append(f'{path.name} is read as {encoding}. If letters look wrong, save it as "CSV UTF-8".')
+    newline = "" if b"\n" in content else None  # The parser miscounts empty lines that end in a bare CR.
+    return io.TextIOWrapper(io.BytesIO(content), encoding, newline=newline)
 
 
 def _read_text(path: Path) -> TextTable:
     notices: list[str] = []
-    content = _unpacked(path)
-    newline = "" if b"\n" in content else None  # The parser miscounts empty lines that end in a bare CR.
-    with io.TextIOWrapper(io.BytesIO(content), _encoding(path, content, notices), newline=newline) as text:
-        head = "".join(text.readline(2**22) for _ in range(HEAD_LINES))
+    with _open_text(path, notices) as text:
+        lines = [text.readline(2**22) for _ in range(HEAD_LINES)]
+        if re.match(r'\[?\s*\{\s*"', head := "".join(lines)):
+            return _read_json(path)
         separator, rows = layout.split_head(head, may_use_spaces=table_form(path) not in ("csv", "tsv"))
         start = _header_row(path, rows)
         # A row that is longer than the header is refused, unless all that it adds are empty cells.
         width = max(len(row) for row in rows[start:] if not any(row[len(rows[start]) :]))
+        is_padded = lines[start].count(f"{separator} ") == len(rows[start]) - 1 > 0
         text.seek(0)
-        cells = _parse(text, separator, start, width)
+        cells = _parse(text, separator, is_padded, start, width)
         if separator != layout.SPACES and any(column.str.contains("\n").any() for _, column in cells.items()):
             text.seek(0)
-            _check_quotes(text, separator)
+            _check_quotes(text, separator, is_padded)
     return TextTable(path, layout.with_header(cells), separator, notices)
 
 
-def _parse(text: TextIO, separator: str, start: int, width: int) -> pd.DataFrame:
+def _parse(text: TextIO, separator: str, is_padded: bool, start: int, width: int) -> pd.DataFrame:
     """In chunks, since the parser makes a Python object of each cell before it packs them."""
     chunks = pd.read_csv(
         text,
         sep=r"\s+" if separator == layout.SPACES else separator,
+        skipinitialspace=is_padded,
         skiprows=start,
         header=None,
         names=range(width + 1),
@@ -203,10 +200,10 @@ def _parse(text: TextIO, separator: str, start: int, width: int) -> pd.DataFrame
     return pd.concat(kept)
 
 
-def _check_quotes(text: TextIO, separator: str) -> None:
+def _check_quotes(text: TextIO, separator: str, is_padded: bool) -> None:
     """Refuse an unclosed quote, which would silently join all lines up to the next quote into one cell."""
     csv.field_size_limit(2**30)
-    rows = csv.reader(text, delimiter=separator, strict=True)
+    rows = csv.reader(text, delimiter=separator, skipinitialspace=is_padded, strict=True)
     while True:
         first = rows.line_num + 1
         try:
@@ -252,9 +249,9 @@ def _read_parquet(path: Path) -> TextTable:
 def _read_json(path: Path) -> TextTable:
     """One JSON value, or one on each line. Numbers stay text, so that none is rounded."""
     notices: list[str] = []
-    content = _unpacked(path)
-    require_room(path, 2 * len(content))
-    text = content.decode(_encoding(path, content, notices))
+    with _open_text(path, notices) as file:
+        text = file.read()
+    require_room(path, 2 * len(text))
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
     values = []
     end = 0

@@ -81,13 +81,16 @@ def save_typed(table, random, path):
     return path
 
 
-@pytest.mark.parametrize("save", [save_text, save_typed])
-@pytest.mark.parametrize("seed", range(25))
-def test_any_form_reads_as_the_clean_table(build, tmp_path, save, seed):
+@pytest.mark.parametrize("seed", range(6))
+def test_any_form_reads_as_the_clean_table(build, tmp_path, seed):
     random = np.random.default_rng(seed)
     table = random_table(random)
     clean = build(table, target="y")
-    path = save(table.copy(), random, tmp_path / "saved")
+    for save in [save_text] * 4 + [save_typed] * 3:
+        check_form(build, table, clean, save(table.copy(), random, tmp_path / "saved"), tmp_path)
+
+
+def check_form(build, table, clean, path, tmp_path):
     pd.testing.assert_frame_equal(build(path, target="y").rows, clean.rows)
     clean.views.of_new_rows(path, tmp_path / "view")
     new = pd.read_csv(

@@ -19,6 +19,8 @@ def dated(sales, form):
 
 SAVINGS = {
     "semicolons and decimal commas": lambda t: t.to_csv(index=False, sep=";", decimal=","),
+    "a space after each comma": lambda t: t.to_csv(index=False, quoting=1).replace('","', '", "'),
+    "JSON Lines under another name": lambda t: t.to_json(orient="records", lines=True),
     "tabs": lambda t: t.to_csv(index=False, sep="\t"),
     "BOM and CRLF": lambda t: "\ufeff" + t.to_csv(index=False, lineterminator="\r\n"),
     "title rows": lambda t: "Sales, 2024\n\nExported:,today,,,,\n" + t.to_csv(index=False),
@@ -38,18 +40,19 @@ SAVINGS = {
 }
 
 
-@pytest.mark.parametrize("saving", SAVINGS)
-def test_a_file_as_people_save_it_gives_the_same_view(build, sales, saving):
-    clean, saved = build(sales, target="revenue"), build(SAVINGS[saving](sales), target="revenue")
-    assert saved.columns == clean.columns
+def test_a_file_as_people_save_it_gives_the_same_view(build, sales):
+    clean = build(sales, target="revenue")
     assert clean.columns["features"] == {
         "day": "date",
         "region": "category",
         "price": "number",
         "units": "number",
     }
-    for name in ("data/train.csv", "data/test.csv", "private/answers.csv"):
-        pd.testing.assert_frame_equal(saved.read(name), clean.read(name))
+    for saving, save in SAVINGS.items():
+        saved = build(save(sales), target="revenue")
+        assert saved.columns == clean.columns, saving
+        for name in ("data/train.csv", "data/test.csv", "private/answers.csv"):
+            pd.testing.assert_frame_equal(saved.read(name), clean.read(name), obj=saving)
 
 
 @pytest.mark.parametrize(("name", "writer"), [("t.XLSX", "to_excel"), ("t.parquet", "to_parquet")])
@@ -100,7 +103,7 @@ def test_a_bad_target_cell_is_cited_by_its_line_in_the_file(build, sales):
     [
         ("t.csv", b"", "is empty"),
         ("t.csv", b"a,y\n", "no rows"),
-        ("t.csv", bytes(range(256)), "it is binary"),
+        ("t.csv", bytes(range(256)), "no readable text"),
         ("t.csv", b"a,y,y\n1,2,3\n", "'y' more than once, with different cells"),
         ("t.data", b"5.1,3.5,setosa\n4.9,3.0,setosa\n", "add a row of column names"),
         ("t.jsonl", b'{"y": 1}\n{"y": 2,}\n', "line 2"),
@@ -156,6 +159,12 @@ def test_a_file_saved_as_windows_1252_keeps_its_signs(build, sales, folder):
     built = build(folder({"t.csv": text.encode("cp1252")}) / "t.csv", target="temperature(°c)")
     assert built.columns["targets"] == ["Temperature(°C)"] and "São Paulo" in set(built.rows.region)
     assert "is read as Windows-1252" in built.notices
+
+
+@pytest.mark.parametrize("name", ["µg/m³", "Größe", "prix €", "Año", "£", "Température"])
+def test_a_lone_sign_among_numbers_is_windows_1252_too(folder, name):
+    path = folder({"t.csv": (f"{name},y\n" + "0.25,3.5\n" * 60).encode("cp1252")}) / "t.csv"
+    assert list(read_table(path).cells) == [name, "y"]
 
 
 def test_repeated_names_are_numbered_and_new_rows_must_tell_them_apart(build, sales):
