@@ -42,7 +42,9 @@ class Cleaner:
         if values.empty:
             return "category"
         distinct = values.drop_duplicates()
-        if distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{6}})?").mean() >= MOSTLY and _are_dates(distinct):
+        if distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{4}}|\d{{6}})?").mean() >= MOSTLY and _are_dates(
+            distinct
+        ):
             return "date"
         if numbers.is_number(numbers.bare(distinct)).mean() >= MOSTLY:
             may_be_codes = cells.str.contains(r"^ *0[0-9]").any() or cells.str.len().max() >= 16
@@ -167,6 +169,11 @@ class Cleaner:
             self.habits[column] = self._date_order(column, cells, votes)
         short_years = cells.short_years()
         moments = cells.read(self.habits.get(column, "day"), dates.latest_year(short_years))
+        if dates.may_begin_with_year(short_years, moments):
+            raise EventflowError(
+                f"{self.table.cite(column, short_years.index[0])}, whose year may come first or last. "
+                "Write dates as 2024-01-31, or start a run with --drop for the column."
+            )
         if ((short_years - date.today().year) % 100).between(1, 40).any():
             years = moments[short_years.index].dt.year
             self.table.notices.append(

@@ -24,7 +24,8 @@ LOCAL = rf"^(\d\d?)(?:[/-]|\. ?)(\d\d?)(?:[/-]|\. ?){YEAR}{END}"
 COMPACT = r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)"
 ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
 PARSABLE = r"\d{4}-(0?[1-9]|1[0-2])-\d\d?( \d\d?:\d\d:\d\d( [AP]M)?( ?[+-]\d\d(:?\d\d)?)?)?"
-NO_DATE = r"(0000-00-00|0001-01-01|\d{4}-00-00).*"
+WEEK = r"\d{4}-W\d\d-\d"
+NO_DATE = r"(0000-?00-?00|0001-?01-?01|\d{4}-00-00|99991231).*"
 NEVER = pd.Timestamp("2262-01-01")  # Later dates stand for "no end", and overflow nanosecond timestamps.
 YEARS_AHEAD = 10
 
@@ -32,9 +33,14 @@ YEAR_FIRST = [
     (r"^\[(.*)\]$", r"\1"),
     (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-zA-Z]*\.?,? +", ""),
     (r"\s+|\x{202f}", " "),
-    (rf"^{COMPACT}[T _]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"),
-    (rf"^{COMPACT}($| .*)", r"\1-\2-\3\4"),
-    (r"^(\d{4})(?:/|\. ?|年)(\d\d?)(?:/|\. ?|月)(\d\d?)日?", r"\1-\2-\3"),
+    (r"^([\d. ]+)\.$", r"\1"),
+    (rf"^(?:{MONTH} \d\d?|\d\d?[ -]{MONTH}) \d\d?(:\d\d)+$", ""),  # It has no year, and its hour is none.
+    (r"^(\d{4})-?W(\d\d)-?([1-7])$", r"\1-W\2-\3"),
+    (r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1"),
+    (rf"^{COMPACT}[T _-]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"),
+    (rf"^{COMPACT}[T _-]?(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5"),
+    (rf"^{COMPACT}($|[T _-].*)", r"\1-\2-\3\4"),
+    (r"^(\d{4})(?:[/:_]|\. ?|年)(\d\d?)(?:[/:_]|\. ?|月)(\d\d?)日?", r"\1-\2-\3"),
     (rf"^(\d{{4}})[ /-]{MONTH}[ /-](\d\d?)", r"\1-\2-\3"),
     (rf"^{MONTH} (\d\d?) (\d\d?:.*) (\d{{4}})$", r"\4-\1-\2 \3"),  # As `date` prints it.
     (rf"^{MONTH}[ /-]{DAY}(?:, ?|[ /-]){YEAR}{END}", r"\3-\1-\2\4"),
@@ -49,7 +55,9 @@ YEAR_FIRST = [
 ]
 TIME_OF_DAY = [
     (r"^(\d+)-m", r"\1-"),
-    (r"^(\d+-\d+-\d+)(?:[ T,:_-]+| at )(\d\d?)[:.](\d\d)", r"\1 \2:\3"),
+    (r"^(\d+-\d+-\d+)(?:[ T,:_-]+| at )(\d\d?)[:.h](\d\d)", r"\1 \2:\3"),
+    (r"^(\d+-\d+-\d+)[ T_-](\d\d)-(\d\d)-(\d\d)$", r"\1 \2:\3:\4"),
+    (r"^(\d+-\d+-\d+)[ T](\d\d?)((?i: ?[ap]m))?$", r"\1 \2:00\3"),
     (r"^(\S+ \d+:\d\d)[:.](\d\d)(?:[.,:]\d+)?", r"\1:\2"),
     (r"^(\S+ \d+:\d\d)($|[^:].*)", r"\1:00\2"),
     (r"(\d) ?[aA]\.?[mM]\.?( |$)", r"\1 AM\2"),
@@ -95,11 +103,12 @@ class DateCells:
         century, latest = divmod(last_year, 100)
         is_recent = texts.str[:2] <= f"{latest:02}"
         texts = texts.mask(is_short, (str(century) + texts).where(is_recent, str(century - 1) + texts))
+        weeks = _parse(texts[texts.str.fullmatch(WEEK)], "%G-W%V-%u")
         texts = texts[texts.str.fullmatch(PARSABLE)]
         dates = _parse(texts, "ISO8601")
         for form in ("%Y-%m-%d %I:%M:%S %p", "mixed"):
             dates = dates.fillna(_parse(texts[dates.isna()], form))
-        return pd.concat([self._iso, dates]).reindex(self._is_iso.index)
+        return pd.concat([self._iso, weeks, dates]).reindex(self._is_iso.index)
 
     def _year_first(self, first: str) -> pd.Series:
         order = r"\3-\2-\1\4" if first == "day" else r"\3-\1-\2\4"
@@ -115,6 +124,12 @@ def latest_year(short_years: pd.Series) -> int:
     ahead = (short_years - now) % 100
     is_past = ahead.between(YEARS_AHEAD + 1, 40).mean() > 0.05
     return now if is_past else now + YEARS_AHEAD
+
+
+def may_begin_with_year(short_years: pd.Series, moments: pd.Series) -> bool:
+    """Whether what was taken for years runs through the days of a month, as in 24/01/31."""
+    are_days = short_years.between(1, 31).all() and short_years.nunique() >= 15 and short_years.max() >= 28
+    return bool(are_days and moments.dt.day.nunique() < short_years.nunique())
 
 
 def latest_year_like(known: pd.Series) -> int:

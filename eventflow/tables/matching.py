@@ -88,6 +88,11 @@ class NewRowsCleaner(Cleaner):
             raise self._unknown_order(column, votes)
         else:
             first = votes.leader
+            if votes.either.any():
+                self.table.notices.append(
+                    f"{self.table.cite(column, votes.only[first].idxmax())}, and training had no such dates. "
+                    f"So cells that could mean either are read with {CONVENTIONS[first]} too."
+                )
         last_year = dates.latest_year_like(self._training.cells[column])
         return cells.read(first, last_year).fillna(cells.read(votes.other(first), last_year))
 

@@ -14,8 +14,11 @@ from eventflow.tables.dates import with_even_times
 from eventflow.tables.final import TablePackage
 from eventflow.tables.forms import formula_notices, own_form, write_sample
 from eventflow.tables.matching import Training, clean_like
+from eventflow.tables.metrics import spearman
 from eventflow.tables.reading import TextTable, listing, read_table
 from eventflow.tables.submission import Array, Form, InvalidSubmission, asset_path, link
+
+MAX_ECHO_STD_ERRORS = 4.5  # By chance, once in 300,000 checks.
 
 
 @dataclass(frozen=True)
@@ -47,13 +50,24 @@ class KnownRows:
     package: TablePackage
     form: Form
     places: Array  # Of each row among the scored test rows.
+    scored_rows: int
 
     def fault(self, artifact: Path, scored: Path) -> str | None:
         try:
             predictions = submission.read_predictions(artifact, self.form)
         except InvalidSubmission as error:
             return f"its output is invalid: {error}"
-        return self.package.drift(scored, self.places, predictions)
+        return self.package.drift(scored, self.places, predictions) or self._echo(scored, predictions)
+
+    def _echo(self, scored: Path, predictions: Array) -> str | None:
+        """A cache of some features moves a row but little, yet towards the row that had its key before."""
+        if self.form.kind == "label":
+            return None
+        earlier = submission.read_predictions(scored, replace(self.form, test_rows=self.scored_rows))
+        for moves, former in zip((predictions - earlier[self.places]).T, earlier.T, strict=True):
+            if spearman(former[: len(moves)], moves[:, None]) * len(moves) ** 0.5 > MAX_ECHO_STD_ERRORS:
+                return "each prediction moved towards that of the row that had its key before"
+        return None
 
 
 class Views:
@@ -93,13 +107,17 @@ class Views:
             assets.copy_assets(files[pattern], pattern, form.id, "test", into)
         return NewRows(form, ids, table.notices + formula_notices(form, ids))
 
-    def of_known_rows(self, into: Path) -> KnownRows:
-        """One test row is left out, which moves the training rows' keys and keeps their order."""
-        places = np.random.default_rng(0).permutation(self._form.test_rows)[1:]
+    def of_known_rows(self, new: NewRows, into: Path) -> KnownRows:
+        """One test row is left out, which moves the training rows' keys and keeps their order.
+
+        If the `new` rows are as many as the scored ones, these are too, since a cache may check their count.
+        """
+        left_out = int(new.form.test_rows != self._form.test_rows)
+        places = np.random.default_rng(0).permutation(self._form.test_rows)[left_out:]
         test = _read_clean(self._data / "test.csv").iloc[places]
         form = self._write(_read_clean(self._data / "train.csv"), test, into)
         self._link_assets(test[form.id], "test", 1, into)
-        return KnownRows(TablePackage(self._folder), form, places)
+        return KnownRows(TablePackage(self._folder), form, places, self._form.test_rows)
 
     def _write(self, train: pd.DataFrame, test: pd.DataFrame, into: Path) -> Form:
         """All of a view but the test rows' own files."""

@@ -64,7 +64,7 @@ def predict(
                 problem = new.fault(output)
             if not problem and not _is_the_baselines(state, member):
                 notify(f"Checking {member.name} on known rows under new keys")
-                known = known or views.of_known_rows(temp / "known")
+                known = known or views.of_known_rows(new, temp / "known")
                 problem = members.key_fault(member, known)
             if output and not problem:
                 shares[output] = weight

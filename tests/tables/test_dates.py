@@ -27,9 +27,12 @@ SPELLINGS = {
         *("%a %b %d %H:%M:%S +0000 %Y", "%a %b %d %H:%M:%S CET %Y", "%-m/%-d/%Y %-I:%M:%S %p"),
         *("%d.%m.%Y, %H:%M:%S", "%Y/%m/%d %H:%M:%S", "%b %e %Y %l:%M:%S:000%p"),
         "%a %b %d %Y %H:%M:%S GMT+0000 (Coordinated Universal Time)",
+        *("%Y:%m:%d %H:%M:%S", "%Y-%m-%d_%H-%M-%S", "%Y%m%d-%H:%M:%S.123"),
     ],
     "%Y-%m-%d %H:%M:00": ["%b %e %Y %l:%M%p", "%-m/%-d/%y %-H:%M", "%B %-d, %Y at %-I:%M\u202f%P"],
+    "%Y-%m-%d %H:00:00": ["%Y-%m-%dT%H", "%m/%d/%Y %-I %p", "%Y%m%d%H00", "%d/%m/%Y %Hh00"],
     "%Y-%m-%d": [
+        *("%G-W%V-%u", "%Y_%m_%d", "%Y. %m. %d."),
         *("%Y%m%d", "%d-%b-%y", "%d%^b%Y", "%A, %B %-d, %Y", "%-dth %B %Y", "%-d. %-m. %Y", "%Y年%-m月%-d日"),
         *("%Y.%m.%d", "%Y-%b-%d", "%b-%d-%Y", "%d-%m-%y", "%b. %-d, %Y", "%d/%m/%Y 00:00"),
     ],
@@ -68,6 +71,17 @@ def test_two_digit_years_of_past_dates_stay_in_the_past():
     cells, notices = read(f"25/03/{year % 100:02}" for year in years)
     assert cells == [f"{year}-03-25" for year in years]
     assert f"read as {years[0]} to {years[-1]}" in notices
+
+
+def test_a_two_digit_year_that_may_come_first_is_refused():
+    with pytest.raises(EventflowError, match="'23/12/20', whose year may come first or last"):
+        read(MOMENTS.dt.strftime("%y/%m/%d"))
+
+
+@pytest.mark.parametrize("form", ["%b %d %H:%M:%S", "%d %b %H:%M:%S"])
+def test_the_hour_of_a_log_line_is_not_taken_for_its_year(form):
+    table = TextTable(Path("t.csv"), MOMENTS.dt.strftime(form).to_frame("when"))
+    assert Cleaner(table).kind("when") != "date"
 
 
 def test_two_digit_years_may_lie_a_little_ahead():

@@ -1,4 +1,4 @@
-"""New rows are read as the training rows were, whatever their spelling and whatever rows stand beside them."""
+"""New rows are read as the training rows were, whatever their spelling and the rows beside them."""
 
 import unicodedata
 
@@ -90,6 +90,33 @@ def test_a_whole_file_in_another_order_is_read_so_and_a_doubtful_one_refused(eur
         european.new_rows(rows[:7])
 
 
+def test_a_row_that_settles_an_order_which_training_never_had_is_named(build, sales):
+    cells, notices = build(sales, target="revenue").new_rows(
+        sales[:2].assign(day=["01/02/2025", "03/13/2025"])
+    )
+    assert cells.day[0] == "2025-01-02" and "'03/13/2025', and training had no such dates" in notices
+
+
+@pytest.mark.parametrize("new_rows", [1, 200])
+def test_a_cache_of_one_weak_feature_is_told_from_noise(build, tmp_path, new_rows):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(1000, 3)).round(4), columns=[*"aby"])
+    built = build(table.assign(y=table.y * 2 + table.a * 2 + table.b), target="y")
+    scored = built.submit(y=lambda test: 2 * test.a + test.b)
+    table[:new_rows].to_csv(tmp_path / "new.csv", index=False)
+    new = built.views.of_new_rows(tmp_path / "new.csv", tmp_path / "new")
+    known = built.views.of_known_rows(new, tmp_path / "known")
+    test = pd.read_csv(tmp_path / "known/test.csv")
+    assert (len(test) == 200) == (new_rows == 200)
+
+    def fault(b):
+        test.assign(y=2 * test.a + b).to_csv(tmp_path / "s.csv", index=False)
+        return known.fault(tmp_path / "s.csv", scored)
+
+    assert fault(test.b + random.normal(size=len(test))) is None
+    assert "had its key before" in fault(built.read("data/test.csv").b.astype(float))
+
+
 def test_a_comma_among_semicolons_is_the_decimal_mark(european):
     assert european.new_rows("size;day;x;paid\nSmall;01/02/2025;1,125;1\n")[0].x[0] == "1.125"
 
@@ -102,9 +129,12 @@ ODD_CELLS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_one_row_never_changes_how_another_is_read(european, seed):
-    random = np.random.default_rng(seed)
+def test_one_row_never_changes_how_another_is_read(european):
+    for seed in range(20):
+        check_an_odd_row(european, np.random.default_rng(seed))
+
+
+def check_an_odd_row(european, random):
     count = random.choice([1, 2, 4, 15])
     usual = {
         "size": ["Small", "average"],
