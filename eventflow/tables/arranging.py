@@ -60,6 +60,8 @@ def arrange(
         parts, groups = apart
     else:
         parts = splitting.split(labels, groups, times, random, splitting.MAX_PART_ROWS if salt else count)
+        if salt and (problem.group or problem.time) and not problem.source.competition:
+            problem.cautions += _copies_on_both_sides(problem, cells.iloc[:count], files, parts)
     release_memory()
     order = random.permutation(count)
     if times is not None:
@@ -75,14 +77,34 @@ def arrange(
     return Rows(cells, parts, groups, train, test, kept_back, keys, has_duplicates=apart is not None)
 
 
+def _copies(problem: Problem, cells: pd.DataFrame, files: list[dict[int, Path]]) -> Array | None:
+    labels = problem.labels
+    blocks = [name for name in (problem.group, problem.time) if name]
+    columns = [cells[name] for name in cells if name not in (*labels.values, *blocks)]
+    columns += [duplicates.file_contents(by_row, labels.values.index) for by_row in files]
+    return duplicates.copy_groups(columns, labels.truth, is_part=bool(blocks))
+
+
+def _copies_on_both_sides(
+    problem: Problem, cells: pd.DataFrame, files: list[dict[int, Path]], parts: Array
+) -> list[Caution]:
+    """A split by group or time does not keep together the copies that differ in it."""
+    if (copies := _copies(problem, cells, files)) is None:
+        return []
+    is_seen = np.isin(copies[parts != TRAIN], copies[parts == TRAIN])
+    message = (
+        f"{is_seen.sum():,} of {len(is_seen):,} kept-back rows are duplicates of a training row, but for "
+        f"{problem.group or problem.time!r}. If they are the same cases, the scores are too good."
+    )
+    return [Caution(kind="duplicates", message=message)] if is_seen.mean() > 0.02 else []
+
+
 def _split_by_copies(
     problem: Problem, cells: pd.DataFrame, files: list[dict[int, Path]], random: np.random.Generator
 ) -> tuple[Array, Array] | None:
     """Each row's part and its group of copies, if there are copies and they can be kept together."""
     labels = problem.labels
-    columns = [cells[name] for name in cells if name not in labels.values]
-    columns += [duplicates.file_contents(by_row, labels.values.index) for by_row in files]
-    copies = duplicates.copy_groups(columns, labels.truth)
+    copies = _copies(problem, cells, files)
     release_memory()
     if copies is None:
         return None

@@ -20,7 +20,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.values import Caution, TableOptions, TaskInfo
 from eventflow.tables import assets, competitions, leaks
 from eventflow.tables.arranging import Rows, arrange, fingerprint
-from eventflow.tables.cautions import coded_features, table_cautions
+from eventflow.tables.cautions import table_cautions
 from eventflow.tables.cleaning import Cleaner
 from eventflow.tables.dates import with_even_times
 from eventflow.tables.describing import feature_kinds, write_texts
@@ -34,6 +34,7 @@ from eventflow.tables.forms import (
 from eventflow.tables.matching import Training, clean_like, is_respelled
 from eventflow.tables.memory import release_memory, within_memory
 from eventflow.tables.metrics import METRICS
+from eventflow.tables.missing_codes import coded_features
 from eventflow.tables.problem import Problem, read_problem
 from eventflow.tables.reading import listing
 from eventflow.tables.salt import new_salt

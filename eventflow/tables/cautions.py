@@ -11,20 +11,25 @@ from eventflow.tables import leaks, numbers
 from eventflow.tables.columns import filled, sample
 from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import METRICS, constant_score
+from eventflow.tables.missing_codes import coded_targets
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import plain
 from eventflow.tables.splitting import HOLDOUT
 from eventflow.tables.submission import Array
 
-NINES = r"-?9{2,}(\.9+|[78])?"
 RARE = 0.4  # Of the share that each class would have if all were equally common.
 LEAST_KEPT_BACK = 10
 HIGH_SCORE = 0.8
-ENTITIES = "patient|subject|participant|customer|client|user|person|player|student|speaker|account|household"
-ENTITY_NAME = (
-    rf"(?i:(.*[ _.-])?(id|uuid)|({ENTITIES}|device|machine|store|shop)[ _]?(id|no|nbr|number|name)?)"
+ENTITIES = (
+    "patient|subject|participant|customer|client|user|person|player|student|speaker|account|household|device"
+    "|machine|store|shop"
 )
+ENTITY_NAME = rf"(?i:(.*[ _.-])?(id|uuid)|[psu]id|({ENTITIES})[ _]?(id|no|nbr|number|name|#)?)|.*[a-z](Id|ID)"
+TIME_NAME = r"(.* )?(year|yr|quarter|month|week|day|period|time|timestamp|date|epoch)( .*)?|.* at|ts?"
+YEAR_AND_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
+UNIX_TIME = r"(\d{9}|1\d{9})(\d{3})?(\.\d+)?"
 MOST_ROWS = 200_000
+LEAST_REPEATS = 100
 
 
 def table_cautions(
@@ -37,7 +42,7 @@ def table_cautions(
     found = {
         "leak": leaks.leaking_features(known, features, labels),
         "row_order": leaks.row_numbers(known, features, labels),
-        "missing_code": _coded_targets(labels),
+        "missing_code": coded_targets(labels),
         "rare_class": _rare_classes(labels, parts),
     }
     if not problem.time and not problem.group:
@@ -45,55 +50,6 @@ def table_cautions(
         found["group"] = _entities(problem, known, new, features)
     messages = {kind: " ".join(list(sentences)[:3]) for kind, sentences in found.items()}
     return [Caution(kind=kind, message=message) for kind, message in messages.items() if message]
-
-
-def coded_features(cells: pd.DataFrame, features: dict[str, str]) -> list[str]:
-    """A notice for each code for "missing" that the features seem to hold."""
-    columns: dict[str, list[str]] = {}
-    for name, kind in features.items():
-        if kind == "number" and (code := _missing_code(sample(cells[name]))):
-            columns.setdefault(code, []).append(repr(name))
-    return [
-        f"{code} may be a code for a missing value in {', '.join(names[:8])}. If so, give --missing {code}."
-        for code, names in columns.items()
-    ]
-
-
-def _coded_targets(labels: Labels) -> Iterator[str]:
-    for name, values in labels.values.items():
-        if labels.kind == "regression":
-            code = _missing_code(values)
-        else:
-            classes = labels.classes.get(name, [])
-            codes = [label for label in classes if re.fullmatch(NINES, label)]
-            code = codes[0] if codes and 2 < len(classes) < 50 else None
-        if code:
-            yield (
-                f"The target {name!r} is {code} in {(values == code).sum():,} of {len(values):,} rows, apart "
-                f"from its other values. If that is a code for a missing value, the model learns it: give "
-                f"--missing {code}."
-            )
-
-
-def _missing_code(clean: pd.Series) -> str | None:
-    """The lowest or highest value, if it recurs, stands apart, and looks made up."""
-    values, counts = np.unique(numbers.as_floats(clean), return_counts=True)
-    if len(values) < 5:
-        return None
-    for end, rest in ((0, values[1:]), (-1, values[:-1][::-1])):
-        text = str(values[end]).removesuffix(".0")
-        gap = abs(values[end] - rest[0])
-        span = np.ptp(rest)
-        is_nines = re.fullmatch(NINES, text) is not None
-        if counts[end] < (1 if is_nines and gap > 5 * span else max(3, counts.sum() / 500)):
-            continue
-        is_round = re.fullmatch(r"-\d0+|-?(32767|32768|65535|2147483647)", text) is not None
-        if (is_nines and gap > span / 4) or (is_round and gap > span):
-            return text
-        is_sole_negative = values[end] < 0 <= rest.min() and (values[end].is_integer() or is_nines)
-        if is_sole_negative and (gap > 3 * np.median(np.diff(rest[:10])) or counts[end] > 2 * counts[1:].max()):
-            return text
-    return None
 
 
 def _rare_classes(labels: Labels, parts: Array) -> Iterator[str]:
@@ -129,13 +85,9 @@ def _times(known: pd.DataFrame, new: pd.DataFrame, features: dict[str, str]) -> 
         if features[name] == "date" and not re.search("(?i)birth|born|dob", name):
             moments = sample(known[name])
             later = sample(new[name])
-        elif features[name] == "number" and re.fullmatch(
-            r"year|yr|week|period|time|timestamp|date|epoch|unix time", plain(name)
-        ):
+        elif features[name] == "number" and _tells_time(name, filled(sample(known[name])), has_seasons):
             moments = numbers.as_floats(sample(known[name]))
             later = numbers.as_floats(sample(new[name]))
-            if not (has_seasons or moments.is_monotonic_increasing or moments.is_monotonic_decreasing):
-                continue
         else:
             continue
         if (sample(known[name]) != "").mean() < 0.9 or moments.nunique() < 3:
@@ -150,15 +102,30 @@ def _times(known: pd.DataFrame, new: pd.DataFrame, features: dict[str, str]) -> 
         return
 
 
+def _tells_time(name: str, values: pd.Series, has_seasons: bool) -> bool:
+    """Whether a column of numbers is a time, by their form, or by its name and the file's order."""
+    if values.str.fullmatch(YEAR_AND_MONTH).all():
+        return True
+    if not re.fullmatch(TIME_NAME, plain(name)):
+        return False
+    if (has_seasons and re.search(r"\b(year|yr)$", plain(name))) or values.str.fullmatch(UNIX_TIME).all():
+        return True
+    moments = numbers.as_floats(values)
+    return bool(moments.is_monotonic_increasing or moments.is_monotonic_decreasing)
+
+
 def _entities(
     problem: Problem, known: pd.DataFrame, new: pd.DataFrame, features: dict[str, str]
 ) -> Iterator[str]:
     """Columns that name someone with several rows: by their name, or as the target goes with them."""
-    named = [name for name in problem.train.cells if re.fullmatch(ENTITY_NAME + "|.*[a-z](Id|ID)", name)]
+    named = [name for name in problem.train.cells if re.fullmatch(ENTITY_NAME, name)]
     if problem.id:
         named.append(problem.id)
     categories = [name for name, kind in features.items() if kind == "category"]
     target = problem.labels.truth.iloc[:MOST_ROWS, 0]
+    if problem.labels.kind != "label":
+        numeric = (name for name, kind in features.items() if kind == "number")
+        categories += [name for name in numeric if _may_be_labels(known[name].iloc[:MOST_ROWS], target)]
     for name in dict.fromkeys([*named, *categories]):
         if name in problem.labels.values:
             continue
@@ -180,8 +147,18 @@ def _entities(
             )
 
 
+def _may_be_labels(values: pd.Series, target: pd.Series) -> bool:
+    """Whether numbers recur and only tell things apart: unlike an amount's, neighbours' targets differ."""
+    amounts = numbers.as_floats(values)
+    means = target.iloc[amounts.index].groupby(amounts.to_numpy()).mean().to_numpy()
+    recur = len(means) >= 20 and len(amounts) - len(means) >= LEAST_REPEATS
+    return recur and bool(np.mean(np.diff(means) ** 2) > 1.4 * means.var())
+
+
 def _explained_share(values: pd.Series, target: pd.Series) -> float:
-    """How much of the target's variance lies between the values, beyond what chance would put there."""
-    groups, levels = pd.factorize(values)
+    """How much of the target's variance lies between the recurring values, beyond what chance would."""
+    recurs = (values.duplicated(keep=False) & (values != "")).to_numpy()
+    groups, levels = pd.factorize(values[recurs])
+    target = target[recurs]
     within = ((target - target.groupby(groups).transform("mean")) ** 2).sum()
     return float(1 - within / max(1, len(target) - len(levels)) / (target.var() or np.nan))

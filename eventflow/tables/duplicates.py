@@ -11,17 +11,21 @@ from blake3 import blake3
 from eventflow.tables.submission import Array
 
 
-def copy_groups(features: Sequence[pd.Series], targets: pd.DataFrame) -> Array | None:
+def copy_groups(features: Sequence[pd.Series], targets: pd.DataFrame, is_part: bool = False) -> Array | None:
     """A number for each row, from 0, which rows with the same features share. None if no row is a copy.
 
     In a table of a few categories, rows are equal by nature, and new rows will be too. So two of three signs
     are needed: the different rows are many, the columns could have given far more, and equal rows have equal
-    labels.
+    labels. A column that differs in every row, such as a record's number, is passed over. Where only a part
+    of the columns is compared, all three signs are needed, from more rows than chance would give.
     """
     groups = np.zeros(len(targets), dtype=np.int64)
     possible = 1
     for column in features:
         codes, levels = pd.factorize(column)
+        if len(levels) == len(codes):
+            is_part = True
+            continue
         if int(groups.max()) * len(levels) > 2**62:
             groups = pd.factorize(groups)[0]
         groups = groups * len(levels) + codes
@@ -33,7 +37,8 @@ def copy_groups(features: Sequence[pd.Series], targets: pd.DataFrame) -> Array |
     repeats = np.flatnonzero(firsts[groups] != np.arange(len(groups)))
     agree = (targets.iloc[repeats].to_numpy() == targets.iloc[firsts[groups[repeats]]].to_numpy()).all(axis=1)
     signs = (len(firsts) >= max(30, len(groups) / 10), possible >= 20 * len(firsts), agree.mean() >= 0.95)
-    return np.asarray(groups) if sum(signs) >= 2 else None
+    are_copies = all(signs) and len(repeats) >= max(10, len(groups) / 50) if is_part else sum(signs) >= 2
+    return np.asarray(groups) if are_copies else None
 
 
 def file_contents(files: dict[int, Path], rows: pd.Index) -> pd.Series:

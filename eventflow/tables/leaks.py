@@ -8,6 +8,7 @@ import pandas as pd
 
 from eventflow.core.errors import EventflowError
 from eventflow.tables.labels import Labels
+from eventflow.tables.metrics import spearman
 from eventflow.tables.numbers import as_floats
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import read_table
@@ -31,27 +32,38 @@ def leaking_features(cells: pd.DataFrame, features: dict[str, str], labels: Labe
 
 def row_numbers(cells: pd.DataFrame, features: dict[str, str], labels: Labels) -> list[str]:
     """A notice for each feature that follows the order of a file which is sorted by its target."""
-    cells = cells.iloc[:: max(1, len(cells) // SAMPLE_ROWS)]
+    count = len(cells)
+    cells = cells.iloc[:: max(1, count // SAMPLE_ROWS)]
     notices = []
-    for name in (name for name, kind in features.items() if kind == "number"):
-        if not (cells[name].str.fullmatch(r"\d+").all() and cells[name].is_unique):
+    for name, kind in features.items():
+        if kind not in ("number", "category") or not cells[name].is_unique:
             continue
-        order = np.argsort(as_floats(cells[name]).to_numpy())
+        digits = cells[name].str.replace(r"^[^\d.-][^\d.]*", "", regex=True)  # As in S0017.
+        if not digits.str.fullmatch(r"\d+").all():
+            continue
+        numbers = as_floats(digits)
+        is_counter = numbers.is_monotonic_increasing or np.ptp(numbers) < 1.2 * count
+        order = np.argsort(numbers.to_numpy())
         notices += [
             f"The feature {name!r} puts the rows in the order of the target {target!r}. If it only numbers "
             "the rows, the scores will look too good: leave it out with --drop."
             for target in labels.values
-            if _is_sorted(cells[target].iloc[order], labels.kind == "regression")
+            if _is_sorted(cells[target].iloc[order], labels.kind == "regression", is_counter)
         ]
     return notices
 
 
-def _is_sorted(target: pd.Series, are_numbers: bool) -> bool:
+def _is_sorted(target: pd.Series, are_numbers: bool, roughly: bool) -> bool:
+    """With `roughly`, a few rows may be out of place, and a class may come in several blocks."""
     if are_numbers:
         amounts = as_floats(target)
+        if roughly:
+            return abs(spearman(amounts.to_numpy(), np.arange(len(amounts))[:, None])) > 0.95
         return bool(amounts.is_monotonic_increasing or amounts.is_monotonic_decreasing)
     codes, classes = pd.factorize(target)
-    return bool(1 < len(classes) < len(target) / 5 and (np.diff(codes) >= 0).all())
+    by_chance = len(codes) * (1 - ((np.bincount(codes) / len(codes)) ** 2).sum())
+    most_changes = max(len(classes) - 1, by_chance / 4 if roughly else 0)
+    return bool(1 < len(classes) < len(target) / 5 and np.count_nonzero(np.diff(codes)) <= most_changes)
 
 
 def _is_restated(target: pd.Series, feature: pd.Series, are_numbers: bool) -> bool:

@@ -19,8 +19,8 @@ from eventflow.tables.sources import Source
 ID_NAME = r"(?i:(.*[ _.-])?(id|uuid|key)|index|row ?names?|column_1|unnamed: 0)|.*[a-z](Id|ID)"
 # What pandas, R and spreadsheets call the row numbers that they save, also when a file was saved twice.
 ROW_NUMBER_NAME = (
-    r"(?i)(unnamed: ?\d+|column_\d+|index|level_0|__index_level_0__|\.\.\.1|_c0|row ?(names?|num(ber)?|no\.?)?"
-    r"|row_(num(ber)?|no)|#|n[or]\.?|s[lr]?[. ]*no\.?|serial( no\.?)?|id)(\.\d+)*"
+    r"(?i)(unnamed: ?\d+|column_\d+|index|level_0|__index_level_0__|\.\.\.1|_c0"
+    r"|row([ _]?(names?|num(ber)?|no\.?))?|#|n[or]\.?|s[lr]?[. ]*no\.?|serial( no\.?)?|id)(\.\d+)*"
 )
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from eventflow.tables.missing_codes import coded_features
+
 
 @pytest.fixture
 def random():
@@ -28,14 +30,20 @@ def test_an_ordinary_table_has_no_caution(build, noise, random):
         assert built.cautions == {} and "may be a code" not in built.notices
 
 
-@pytest.mark.parametrize("columns", [["a", "b"], ["a"]])
-def test_duplicates_stay_on_one_side(build, noise, random, columns):
+@pytest.mark.parametrize(("columns", "key"), [(["a", "b"], "record"), (["a"], "id")])
+def test_duplicates_stay_on_one_side(build, noise, random, columns, key):
     flips = noise[columns].assign(y=random.integers(2, size=400))
-    built = build(pd.concat([flips] * 3).assign(id=range(1200)), target="y")
+    built = build(pd.concat([flips] * 3).assign(**{key: range(1200)}), target="y")
     assert (built.rows.groupby("a").part.nunique() == 1).all()
     assert built.rows.part.value_counts().to_dict() == {"train": 960, "search": 120, "holdout": 120}
     assert built.read("private/answers.csv").group.nunique() == 80  # So that errors count each one once.
     assert "800 of 1,200 rows are duplicates" in built.notices
+
+
+def test_duplicates_that_differ_in_one_column_are_a_caution(build, noise, random):
+    table = pd.concat([noise.assign(y=random.integers(2, size=400))] * 3).assign(load=np.arange(1200) // 50)
+    assert "--group 'a'" in build(table, target="y").cautions["group"]
+    assert "but for 'load'" in build(table, target="y", time_column="load").cautions["duplicates"]
 
 
 def test_equal_files_are_duplicates(build, folder):
@@ -72,6 +80,13 @@ def test_row_numbers_that_restart_or_have_another_name_are_caught_too(build, noi
     assert "'sample' puts the rows in the order of the target" in built.cautions["row_order"]
 
 
+def test_a_file_that_is_only_roughly_sorted_is_caught(build, noise):
+    y = np.repeat([0, 1, 0, 1], 100)
+    y[[5, 150]] = 1, 0
+    caution = build(noise.assign(y=y, tube=[f"S{n}" for n in range(400)]), target="y").cautions["row_order"]
+    assert "'tube' puts the rows in the order" in caution
+
+
 @pytest.fixture
 def fraud(random):
     return pd.DataFrame({"a": random.normal(size=2000), "y": ["fraud"] * 20 + ["legit"] * 1980})
@@ -94,7 +109,7 @@ def test_positive_names_the_scored_class(build, fraud):
     assert evidence["score"] == 0 and evidence["chance"] == pytest.approx(2 * 2 / 202)
 
 
-@pytest.mark.parametrize("code", ["-200", "-999", "9999", "-1", "999.9"])
+@pytest.mark.parametrize("code", ["-200", "-1", "999.9"])
 def test_a_code_for_missing_is_noticed_and_missing_leaves_it_out(build, noise, code):
     table = noise.assign(y=(abs(noise.a + noise.b) * 9).round(1)).astype(str)
     table.loc[:71, "y"] = code
@@ -106,6 +121,15 @@ def test_a_code_for_missing_is_noticed_and_missing_leaves_it_out(build, noise, c
     built = build(table, target="y", missing=code)
     assert built.cautions == {} and len(built.rows) == 328 and (built.rows.c == "").sum() == 20
     assert built.new_rows(f"a,b,c\n1,1,{code}\n1,1,2\n")[0].c.tolist() == ["", "2"]
+
+
+@pytest.mark.parametrize(
+    "codes", [[-999, -888], [-9999, 9999], [997, 998, 999], [-999.25], [1e20], [255], []]
+)
+def test_other_codes_are_noticed_but_neither_zeros_nor_a_cap(random, codes):
+    amounts = [*random.normal(60, 5, 300).clip(max=65).round(1), *np.repeat(codes or [0], 30)]
+    notices = coded_features(pd.DataFrame({"x": amounts}).astype(str), {"x": "number"})
+    assert [float(notice.split()[0]) for notice in notices] == codes
 
 
 def test_missing_also_takes_words(build, noise):
@@ -121,6 +145,8 @@ def test_a_date_suggests_a_time_column(build, folder, noise):
         "--time-column 'year'"
         in build(table.assign(month=months.month, year=months.year), target="y").cautions["time"]
     )
+    for numbers in (months.strftime("%Y%m")[np.argsort(noise.a)], range(400)):
+        assert "--time-column 'month'" in build(table.assign(month=numbers), target="y").cautions["time"]
     assert build(table, target="y", time_column="month").cautions == {}
     assert "time" in build(folder({"train.csv": table[:300], "test.csv": table[300:]}), target="y").cautions
     assert build(folder({"train.csv": table[::2], "test.csv": table[1::2]}), target="y").cautions == {}
@@ -129,7 +155,7 @@ def test_a_date_suggests_a_time_column(build, folder, noise):
 def test_a_repeated_entity_suggests_a_group(build, noise, random):
     people = np.arange(400) // 5
     table = noise.assign(y=random.integers(2, size=80)[people])
-    for name, cells in {"patient_id": people, "Subject": people, "who": [f"p{n}" for n in people]}.items():
+    for name, cells in {"patient_id": people, "school": people, "who": [f"p{n}" for n in people]}.items():
         assert f"--group {name!r}" in build(table.assign(**{name: cells}), target="y").cautions["group"]
     assert "group" in build(table.assign(userId=people), target="y", drop="userId").cautions
     assert build(table.assign(patient_id=people), target="y", group="patient_id").cautions == {}
