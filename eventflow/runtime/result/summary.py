@@ -26,7 +26,7 @@ def validation(state: RunState) -> list[str]:
     lines.append(f"{search} {goal} scores are preferred.")
     if best.evidence.holdout is not None:
         holdout = format_within(best.evidence.holdout, best.evidence.std_error)
-        advice = "" if state.holdout_used else " This is the figure to report."
+        advice = "" if state.holdout_used or state.setup.cautions else " This is the figure to report."
         lines.append(f"On holdout rows that no researcher saw, it scores {holdout}.{advice}")
     if noise := noise_sentence(state):
         lines.append(noise)
