@@ -14,6 +14,7 @@ import pandas as pd
 from eventflow.tables import numbers
 
 SPACES = " "  # As a separator, any run of spaces.
+FENCE = "```"  # It ends a table that was pasted from Markdown.
 SUMMARY = r"(?i)(grand )?(totals?|sum|average|mean):?"
 
 
@@ -97,6 +98,8 @@ def first_cell(row: pd.Series) -> str:
 
 def ends_in_note(cells: pd.DataFrame) -> bool:
     """A note is a few words alone in a row, and an empty row separates the notes from the table."""
+    if first_cell(cells.iloc[-1]) == FENCE:
+        return True
     if " " not in first_cell(cells.iloc[-1]):
         return False
     filled = cells.tail(50).apply(lambda column: column.str.strip() != "").sum(axis=1)

@@ -107,12 +107,12 @@ class Views:
             assets.copy_assets(files[pattern], pattern, form.id, "test", into)
         return NewRows(form, ids, table.notices + formula_notices(form, ids))
 
-    def of_known_rows(self, new: NewRows, into: Path) -> KnownRows:
+    def of_known_rows(self, into: Path, new_rows: int = 0) -> KnownRows:
         """One test row is left out, which moves the training rows' keys and keeps their order.
 
-        If the `new` rows are as many as the scored ones, these are too, since a cache may check their count.
+        If the `new_rows` are as many as the scored ones, these are too, since a cache may check their count.
         """
-        left_out = int(new.form.test_rows != self._form.test_rows)
+        left_out = int(new_rows != self._form.test_rows)
         places = np.random.default_rng(0).permutation(self._form.test_rows)[left_out:]
         test = _read_clean(self._data / "test.csv").iloc[places]
         form = self._write(_read_clean(self._data / "train.csv"), test, into)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,16 +20,19 @@ from eventflow.runtime.artifacts import write_artifact
 from eventflow.runtime.final_answer import run_member
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import make_sandbox
-from eventflow.runtime.tasks import checked_task, package_fault
+from eventflow.runtime.tasks import ChangedTaskError, checked_task, package_fault
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
 from eventflow.tables.memory import within_memory
 from eventflow.tables.new_rows import KnownRows, Views
 from eventflow.tables.salt import key_file
 from eventflow.tables.sources import competition_folder, table_files
+from eventflow.tasks.fingerprints import Fingerprinter, first_difference
 from eventflow.tasks.package import Task, load_package
+from eventflow.tasks.sources import open_task
 
 _MEMBER_TIMEOUT_MS = 7 * 24 * 3_600_000  # In effect no limit: the user can interrupt it.
+_WRITTEN = re.compile(r"private/.*|data/(train|test|sample_submission)\.csv|data/columns\.json|task\.md")
 
 
 def predict(
@@ -64,7 +68,7 @@ def predict(
                 problem = new.fault(output)
             if not problem and not _is_the_baselines(state, member):
                 notify(f"Checking {member.name} on known rows under new keys")
-                known = known or views.of_known_rows(new, temp / "known")
+                known = known or views.of_known_rows(temp / "known", new.form.test_rows)
                 problem = members.key_fault(member, known)
             if output and not problem:
                 shares[output] = weight
@@ -151,7 +155,21 @@ def _package(
         if fault is None:
             return own
         notify(f"{own} is not what the run was scored on: {fault}. Reading {source} instead.")
-    return checked_task(plugins, source, state.options, temp, state.setup)[0].root
+    try:
+        return checked_task(plugins, source, state.options, temp, state.setup)[0].root
+    except ChangedTaskError:
+        if state.task.salt or not (package := _read_anew(plugins, state, source, temp)):
+            raise
+    notify(f"{source} is unchanged, but this version reads some of its cells otherwise than the run's did.")
+    return package
+
+
+def _read_anew(plugins: Plugins, state: RunState, source: str, temp: Path) -> Path | None:
+    """Today's package for a run of release 0.1.0, if nothing differs but what is written from its tables."""
+    task = open_task(plugins.task_kinds, source, state.options, temp / "task", state.task)
+    prints = (state.setup.fingerprints, Fingerprinter(task, temp / "hashes").take(save=False))
+    recorded, found = ({name: one[name] for name in one if not _WRITTEN.fullmatch(name)} for one in prints)
+    return None if first_difference(recorded, found) else task.root
 
 
 def _tables_at(origin: Path) -> list[Path]:

@@ -2,13 +2,19 @@
 
 import csv
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from eventflow.core.errors import EventflowError
 from eventflow.core.evolve import fold
+from eventflow.plugins import PLUGINS
+from eventflow.store.history import History
+from eventflow.tables import predicting
+from eventflow.tables.cleaning import Cleaner
 from tests.endpoint import Scripted, call, calls, text_of
 from tests.harness import assert_sound, cli, column, events_of, playing, state_of
 from tests.released.surface import surface
@@ -65,6 +71,20 @@ def test_a_released_table_run_predicts_what_it_did(tmp_path):
     assert len(state_of(home / "run").answer.members) > 1
     # The members are trained again, with today's libraries.
     assert predicted(home) == pytest.approx(prices(home / "predicted.csv"), abs=3)
+
+
+def test_a_released_table_that_reads_otherwise_today_can_be_predicted_from(tmp_path, monkeypatch):
+    home = unpack("table", tmp_path)
+    shutil.rmtree(home / "run/task")
+    monkeypatch.setattr(Cleaner, "in_one_spelling", lambda _, __, values: values.str.swapcase())
+    source = home / "prices.csv"
+    notices = []
+    with History.open(home / "run") as history:
+        arguments = (PLUGINS, history, history.state(), str(source), tmp_path, notices.append)
+        assert (predicting._package(*arguments) / "data/train.csv").exists() and "unchanged" in notices[0]
+        source.write_text(source.read_text() + "\n")
+        with pytest.raises(EventflowError, match="the source table has changed"):
+            predicting._package(*arguments)
 
 
 def test_a_released_table_run_goes_on_to_a_new_stage(tmp_path):

@@ -103,9 +103,7 @@ def test_a_cache_of_one_weak_feature_is_told_from_noise(build, tmp_path, new_row
     table = pd.DataFrame(random.normal(size=(1000, 3)).round(4), columns=[*"aby"])
     built = build(table.assign(y=table.y * 2 + table.a * 2 + table.b), target="y")
     scored = built.submit(y=lambda test: 2 * test.a + test.b)
-    table[:new_rows].to_csv(tmp_path / "new.csv", index=False)
-    new = built.views.of_new_rows(tmp_path / "new.csv", tmp_path / "new")
-    known = built.views.of_known_rows(new, tmp_path / "known")
+    known = built.views.of_known_rows(tmp_path / "known", new_rows)
     test = pd.read_csv(tmp_path / "known/test.csv")
     assert (len(test) == 200) == (new_rows == 200)
 
@@ -157,6 +155,7 @@ def test_only_a_row_that_sums_up_the_others_is_left_out(european):
     assert cells["size"].tolist()[-1] == "Average" and "predicted like any row" in notices
     cells, notices = european.new_rows(rows + "Total,,6,\nAverage,,2,\n")
     assert len(cells) == 3 and "'Total', is no data" in notices
+    assert len(european.new_rows(f"```csv\n{rows}```\n")[0]) == 3
 
 
 def test_two_digit_years_of_new_rows_fall_near_those_of_training(build, sales):
