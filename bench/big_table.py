@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
 PANDAS = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_csv(sys.argv[2], index=False)"
 
@@ -43,7 +44,7 @@ def has_requested_a_command(run):
 
 
 def eventflow(table, run):
-    """Seconds and peak megabytes of the controller, until its first command."""
+    """Seconds, CPU seconds and peak megabytes of the controller, until its first command."""
     command = [Path(sys.executable).with_name("eventflow"), "run", table, "--target", "revenue", "--out", run]
     environment = os.environ | {"XDG_STATE_HOME": str(table.parent)}
     started = time.monotonic()
@@ -56,14 +57,16 @@ def eventflow(table, run):
             time.sleep(0.1)
         seconds = time.monotonic() - started
         status = Path(f"/proc/{process.pid}/status").read_text()
+        cpu_seconds = sum(psutil.Process(process.pid).cpu_times()[:4])
         process.terminate()
-    return seconds, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return seconds, cpu_seconds, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def pandas(table):
     started = time.monotonic()
+    used = sum(os.times()[2:4])
     subprocess.run([sys.executable, "-c", PANDAS, table, table.with_name("copy.csv")], check=True)
-    return time.monotonic() - started
+    return time.monotonic() - started, sum(os.times()[2:4]) - used
 
 
 def main():
@@ -75,11 +78,12 @@ def main():
         table = Path(scratch, "sales.csv")
         write_table(table, options.rows)
         trials = [
-            (*eventflow(table, Path(scratch, f"run{n}")), pandas(table)) for n in range(options.repeats)
+            (*eventflow(table, Path(scratch, f"run{n}")), *pandas(table)) for n in range(options.repeats)
         ]
-        seconds, peak_mb, pandas_seconds = map(statistics.median, zip(*trials, strict=True))
+        seconds, cpu, peak_mb, pandas_seconds, pandas_cpu = map(statistics.median, zip(*trials, strict=True))
         print(f"{options.rows:,} rows, {table.stat().st_size / 1e6:.0f} MB: a peak of {peak_mb:.0f} MB.")
     print(f"{seconds:.1f} s, which is {seconds / pandas_seconds:.2f} times pandas' {pandas_seconds:.1f} s.")
+    print(f"{cpu:.1f} s of CPU time, which is {cpu / pandas_cpu:.2f} times pandas' {pandas_cpu:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from eventflow.tables import assets, competitions, leaks
 from eventflow.tables.arranging import Rows, arrange, fingerprint
 from eventflow.tables.cautions import table_cautions
 from eventflow.tables.cleaning import Cleaner
+from eventflow.tables.columns import in_one_piece
 from eventflow.tables.dates import with_even_times
 from eventflow.tables.describing import feature_kinds, write_texts
 from eventflow.tables.forms import (
@@ -102,6 +103,7 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, salt: st
     rows = arrange(problem, cells, own_files, key, seed, salt)
     release_memory()
     problem.cautions += table_cautions(problem, cells, features, rows.parts)
+    release_memory()
     patterns = _write_assets(problem, found, files, rows, key, data)
     others = _write_other_files(problem, found, files, data)
     delivered, copied = delivery(problem)
@@ -176,7 +178,7 @@ def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) ->
     columns = {}
     for name, kind in kinds.items():
         release_memory()
-        columns[name] = cleaner.clean(name, kind, strict=name == problem.time)
+        columns[name] = in_one_piece(cleaner.clean(name, kind, strict=name == problem.time))
         if kind == "category" and is_respelled(columns[name].nunique(), problem.labels.kind):
             columns[name] = cleaner.in_one_spelling(name, columns[name])
         if name not in (problem.id, problem.time):

@@ -1,6 +1,7 @@
 """Takes rows from a long column without copying more than is needed."""
 
 import pandas as pd
+import pyarrow as pa
 
 SAMPLE_ROWS = 2000
 
@@ -16,6 +17,11 @@ def where(cells: pd.Series, is_wanted: pd.Series) -> pd.Series:
 
 def filled(cells: pd.Series) -> pd.Series:
     return where(cells, cells != "")
+
+
+def in_one_piece(cells: pd.Series) -> pd.Series:
+    """A column is read in chunks, which Arrow would join anew each time that it takes some rows."""
+    return pd.Series(pa.chunked_array(pa.array(cells)).combine_chunks(), cells.index, dtype=str)
 
 
 def is_unique(cells: pd.Series) -> bool:

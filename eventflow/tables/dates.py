@@ -144,10 +144,11 @@ def latest_year_like(known: pd.Series) -> int:
 
 
 def as_text(dates: pd.Series) -> pd.Series:
-    seconds = pa.array(dates).cast(pa.timestamp("s"))
+    places, distinct = pd.factorize(dates, use_na_sentinel=False)
+    seconds = pa.array(distinct).cast(pa.timestamp("s"))
     days = seconds.cast(pa.date32())
     shown = days if days.cast(seconds.type).equals(seconds) else seconds
-    return pd.Series(shown.cast(pa.large_string()), dates.index, dtype=str)
+    return pd.Series(shown.cast(pa.large_string()).take(places), dates.index, dtype=str)
 
 
 def with_even_times(cells: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:

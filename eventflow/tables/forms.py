@@ -79,7 +79,7 @@ def formula_notices(form: Form, copied: pd.DataFrame) -> list[str]:
     """A notice if an id or a class will be delivered with a quote in front."""
     texts = [label for classes in form.classes.values() for label in classes]
     for _, cells in copied.select_dtypes(exclude="number").items():
-        texts += cells[cells.str.match(r"\s*[=+@-]")].tolist()
+        texts += cells[cells.str.lstrip().str.startswith(("=", "+", "@", "-"))].tolist()
     formulas = [text for text in texts if as_text(text) != text]
     if not formulas or not form.escapes_formulas:
         return []
