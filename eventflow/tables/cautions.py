@@ -14,7 +14,7 @@ from eventflow.tables.metrics import METRICS, constant_score
 from eventflow.tables.missing_codes import coded_targets
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import plain
-from eventflow.tables.splitting import HOLDOUT
+from eventflow.tables.splitting import HOLDOUT, TRAIN
 from eventflow.tables.submission import Array
 
 RARE = 0.4  # Of the share that each class would have if all were equally common.
@@ -47,7 +47,7 @@ def table_cautions(
     }
     if not problem.time and not problem.group:
         found["time"] = _times(known, new, features)
-        found["group"] = _entities(problem, known, new, features)
+        found["group"] = _entities(problem, known, new, features, parts)
     messages = {kind: " ".join(list(sentences)[:3]) for kind, sentences in found.items()}
     return [Caution(kind=kind, message=message) for kind, message in messages.items() if message]
 
@@ -115,7 +115,7 @@ def _tells_time(name: str, values: pd.Series, has_seasons: bool) -> bool:
 
 
 def _entities(
-    problem: Problem, known: pd.DataFrame, new: pd.DataFrame, features: dict[str, str]
+    problem: Problem, known: pd.DataFrame, new: pd.DataFrame, features: dict[str, str], parts: Array
 ) -> Iterator[str]:
     """Columns that name someone with several rows: by their name, or as the target goes with them."""
     named = [name for name in problem.train.cells if re.fullmatch(ENTITY_NAME, name)]
@@ -139,12 +139,19 @@ def _entities(
         if name in new and len(new) and sample(new[name]).isin(present.unique()).mean() > 0.5:
             continue  # The test rows are of the same entities, as the kept-back ones are.
         is_fine = count >= max(20, len(values) / 100) and problem.labels.kind != "label"
-        if name in named or (is_fine and _explained_share(values.iloc[:MOST_ROWS], target) > 0.6):
+        is_entity = name in named or (is_fine and _explained_share(values.iloc[:MOST_ROWS], target) > 0.6)
+        if is_entity and _is_on_both_sides(values, parts):
             yield (
                 f"{name!r} has {count:,} values in {len(present):,} rows, and rows that share one fall on "
                 f"both sides of the split. If the model is for new ones, the scores are too good: give "
                 f"--group {name!r}."
             )
+
+
+def _is_on_both_sides(values: pd.Series, parts: Array) -> bool:
+    """The values of duplicates recur too, but those rows are kept together."""
+    codes = pd.factorize(values)[0]
+    return bool(np.isin(codes[parts != TRAIN], codes[parts == TRAIN]).mean() > 0.2)
 
 
 def _may_be_labels(values: pd.Series, target: pd.Series) -> bool:

@@ -37,7 +37,7 @@ def test_duplicates_stay_on_one_side(build, noise, random, columns, key):
     assert (built.rows.groupby("a").part.nunique() == 1).all()
     assert built.rows.part.value_counts().to_dict() == {"train": 960, "search": 120, "holdout": 120}
     assert built.read("private/answers.csv").group.nunique() == 80  # So that errors count each one once.
-    assert "800 of 1,200 rows are duplicates" in built.notices
+    assert "800 of 1,200 rows are duplicates" in built.notices and built.cautions == {}
 
 
 def test_duplicates_that_differ_in_one_column_are_a_caution(build, noise, random):
