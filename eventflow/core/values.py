@@ -9,7 +9,7 @@ SandboxMode = Literal["bwrap", "landlock", "none"]
 Outcome = Literal["exited", "timed_out", "out_of_memory", "stalled", "interrupted"]
 Basis = Literal["evaluator", "timed", "self-reported"]
 FailureKind = Literal[
-    "transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted", "empty"
+    "transient", "adjusted", "overflow", "filtered", "quota", "refused", "interrupted", "empty", "usage_limit"
 ]
 OUTPUTS_FOLDER = ".outputs"  # Where a workspace gets what the latest measurement of its code wrote.
 
@@ -52,6 +52,7 @@ class TaskInfo(Value, frozen=True, kw_only=True):
     # one is taken back. Nothing starts unless the untouched code can be measured.
     measures_code: bool = False
     origin: Origin | None = None
+    salt: str | None = None  # The secret that a built package was shuffled with. No researcher may see it.
 
 
 class Traits(Value, frozen=True, kw_only=True):
@@ -99,7 +100,10 @@ class Claim(Value, frozen=True, kw_only=True):
     count: int = 0  # Of the seeds.
     exact: bool = False  # No noise or error is known, so the interval has no width.
     doubt: (
-        Literal["unfinished", "no_gain", "too_few_measurements", "measured_once", "seed_changed"] | None
+        Literal[
+            "unfinished", "no_gain", "too_few_measurements", "failed_again", "measured_once", "seed_changed"
+        ]
+        | None
     ) = None
 
 
@@ -118,6 +122,7 @@ class Inheritance(Value, frozen=True, kw_only=True):
     command: str | None
     lessons: tuple[str, ...]
     failed: tuple[str, ...]  # Ideas that were rejected or withdrawn, each with its reason.
+    changed: tuple[str, ...] = ()  # The files of a repository that differ from the user's for it.
 
 
 class Change(Value, frozen=True, kw_only=True):
@@ -195,6 +200,8 @@ class TableOptions(Value, frozen=True, kw_only=True):
     drop: tuple[str, ...] = ()
     group: str | None = None
     time_column: str | None = None
+    positive: str | None = None
+    missing: tuple[str, ...] = ()
 
 
 class RepositoryOptions(Value, frozen=True, kw_only=True):

@@ -5,18 +5,27 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventflow.core import events as ev
-from eventflow.core.units import format_duration, format_error, format_score, format_size, headline
+from eventflow.core.units import (
+    format_duration,
+    format_error,
+    format_estimate,
+    format_score,
+    format_size,
+    headline,
+)
 from eventflow.store.history import History
 from eventflow.tasks.package import PASS_THE_SEED
 from eventflow.ui.escaping import printable
 from eventflow.ui.phrases import count, first_few, format_cost, hardware, origin, why_ended, why_paused
+
+_RETRIED = ("transient", "empty", "usage_limit")
 
 
 def _started(e: ev.RunStarted) -> str:
     researcher = e.setup.researchers[-1]
     if researcher.sets_floor and not researcher.searches:
         return f"started {e.setup.task.name}, to measure its floor"
-    return f"started {e.setup.task.name} with {e.setup.options.model}"
+    return f"started {e.setup.task.name} with {e.setup.options.agent or e.setup.options.model}"
 
 
 def _replied(e: ev.ModelReplied) -> str:
@@ -26,7 +35,7 @@ def _replied(e: ev.ModelReplied) -> str:
 
 
 def _failed(e: ev.ModelFailed) -> str:
-    retry = f" Next try in {format_duration(e.wait_ms)}." if e.kind in ("transient", "empty") else ""
+    retry = f" Next try in {format_duration(e.wait_ms)}." if e.kind in _RETRIED else ""
     return (e.message or f"the call to {e.model} failed ({e.kind}).") + retry
 
 
@@ -60,7 +69,7 @@ def _decided(e: ev.GateDecided) -> str:
 
 def _evaluated(e: ev.Evaluated) -> str:
     if e.evidence.score is not None:
-        return f"scored {format_score(e.evidence.score)}: {e.summary}"
+        return f"scored {format_estimate(e.evidence.score, e.evidence.std_error)}: {e.summary}"
     return f"not scored: {e.evidence.message or e.summary}"
 
 
