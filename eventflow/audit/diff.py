@@ -20,7 +20,7 @@ MAX_FILES_SHOWN = 200
 _EXECUTABLE = b"100755"
 _CACHE_FOLDERS = (b"__pycache__", b"cache", b"node_modules")
 _SOURCE_SUFFIXES = tuple(
-    b".py .pyx .sh .r .jl .c .cc .cpp .cu .h .hpp .rs .go .java .js .ts .toml .yaml .yml .cfg makefile".split()
+    b".py .sh .r .jl .c .cc .cpp .cu .h .hpp .rs .go .java .js .ts .toml .yaml .yml .cfg makefile".split()
 )
 
 
@@ -89,12 +89,19 @@ def compare(history: History, old: str, new: str) -> Comparison:
     return Comparison(compared, listed, total=len(found))
 
 
-def _reading_order(pair: Pair) -> tuple[bool, ...]:
+def is_source(path: bytes) -> bool:
+    return path.lower().endswith(_SOURCE_SUFFIXES)
+
+
+def is_cache(path: bytes) -> bool:
+    return any(name.startswith(b".") or name in _CACHE_FOLDERS for name in path.split(b"/")[:-1])
+
+
+def _reading_order(pair: Pair) -> tuple[int, ...]:
     """Source files, other edited files, then new ones, which are mostly output. Caches come last."""
-    folders = pair.path.split(b"/")[:-1]
-    is_cache = any(name.startswith(b".") or name in _CACHE_FOLDERS for name in folders)
-    is_source = pair.path.lower().endswith(_SOURCE_SUFFIXES)
-    return pair.path.startswith(b".packages/"), is_cache, not is_source, not (pair.old and pair.new)
+    path = pair.path
+    is_new = not (pair.old and pair.new)
+    return path.startswith(b".packages/"), is_cache(path), not is_source(path), is_new, path.count(b"/")
 
 
 def diff_trees(history: History, old: str, new: str) -> str:

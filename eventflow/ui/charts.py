@@ -69,7 +69,7 @@ def _score_chart(
 ) -> dict[str, Any]:
     assert state.best is not None
     # Scores near the largest float would overflow the arithmetic below.
-    scored = [(v, _bounded(score)) for v in verdicts if (score := _score_of(v)) is not None]
+    scored = [(v, _bounded(score)) for v in verdicts if (score := v.score) is not None]
     error = _bounded(state.best.std_error or 0)
     end = end or 1
     low, high = score_range([score for _, score in scored], _bounded(state.best.score), error)
@@ -102,11 +102,6 @@ def _score_chart(
         "floor": y(floor.score) if floor and low <= floor.score <= high else None,
         "off": sum(not low <= score <= high for _, score in scored),
     }
-
-
-def _score_of(verdict: GateRecord) -> float | None:
-    """The mean, if it was measured more than once."""
-    return verdict.evaluated.evidence.score if verdict.gate.score is None else verdict.gate.score
 
 
 def _bounded(number: float) -> float:

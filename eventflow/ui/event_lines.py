@@ -16,7 +16,17 @@ from eventflow.core.units import (
 from eventflow.store.history import History
 from eventflow.tasks.package import PASS_THE_SEED
 from eventflow.ui.escaping import printable
-from eventflow.ui.phrases import count, first_few, format_cost, hardware, origin, why_ended, why_paused
+from eventflow.ui.phrases import (
+    MEASURED_FOR,
+    count,
+    first_few,
+    format_cost,
+    gate_words,
+    hardware,
+    origin,
+    why_ended,
+    why_paused,
+)
 
 _RETRIED = ("transient", "empty", "usage_limit")
 
@@ -30,7 +40,7 @@ def _started(e: ev.RunStarted) -> str:
 
 def _replied(e: ev.ModelReplied) -> str:
     tokens = f"{e.spend.input_tokens:,} tokens in, {e.spend.output_tokens:,} out"
-    said = e.text or count(len(e.calls), "tool call")
+    said = e.text or first_few([call.action.tool for call in e.calls]) or "no tool call"
     return f"{e.model} replied ({tokens}, cost {format_cost(e.spend.cost)}): {said}"
 
 
@@ -64,7 +74,8 @@ def _snapshot_taken(e: ev.SnapshotTaken) -> str:
 
 
 def _decided(e: ev.GateDecided) -> str:
-    return f"stage {e.stage}: {e.reason}" if e.accepted else f"rejected: {e.reason}"
+    reason = gate_words(e.reason)
+    return f"stage {e.stage}: {reason}" if e.accepted else f"rejected: {reason}"
 
 
 def _evaluated(e: ev.Evaluated) -> str:
@@ -75,7 +86,7 @@ def _evaluated(e: ev.Evaluated) -> str:
 
 def _measured(e: ev.Measured) -> str:
     what = f"stage {e.stage}" if e.stage else "the result"
-    why = {"noise": "to learn the noise", "race": "in a race", "claim": "for the claim"}[e.purpose]
+    why = MEASURED_FOR[e.purpose]
     found = e.problem if e.score is None else format_score(e.score)
     return f"measured {what} on seed {e.seed}, {why}: {found}"
 
@@ -185,8 +196,12 @@ NEWS = (
 )
 
 
+def whole_line(event: ev.Event) -> str:
+    return _LINES[type(event)](event) if type(event) in _LINES else event.type
+
+
 def describe(event: ev.Event) -> str:
-    words = _LINES[type(event)](event) if type(event) in _LINES else event.type
+    words = whole_line(event)
     return printable(headline(words, 400 if isinstance(event, ev.ModelFailed | ev.CautionRaised) else 200))
 
 

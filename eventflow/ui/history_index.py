@@ -6,14 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from eventflow.audit.status import RunCondition, condition
 from eventflow.core import events as ev
 from eventflow.core.budget import Resources
 from eventflow.core.state import RunState
 from eventflow.store.history import History
-from eventflow.ui.event_lines import NEWS, describe
+from eventflow.ui.search import Search
 
 _CHECKPOINT_EVENTS = 2_000
 _MAX_CHECKPOINTS = 200
@@ -30,12 +28,18 @@ class GateRecord(NamedTuple):
     cost: float  # Of the whole run so far, as are the tokens.
     tokens: int
 
+    @property
+    def score(self) -> float | None:
+        """The mean, if it was measured more than once."""
+        return self.evaluated.evidence.score if self.gate.score is None else self.gate.score
+
 
 class HistoryIndex:
     """Follows a live log. Thread-safe: its lists only grow, and each caller gets a state of its own."""
 
     def __init__(self, history: History) -> None:
         self.history = history
+        self.search = Search(history)
         self.verdicts: list[GateRecord] = []
         self.spans: dict[tuple[str | None, str], list[tuple[int, int]]] = defaultdict(list)
         self._state = history.state()
@@ -83,21 +87,15 @@ class HistoryIndex:
             self._checkpoints[at] = pickle.dumps(self.history.catch_up(state, at))
         return self.history.catch_up(state, seq)
 
-    def latest(
-        self, before: int, kinds: Sequence[type[ev.Event]], words: str = "", worker: str = ""
-    ) -> Iterator[tuple[int, ev.Event]]:
-        """The events before one, newest first. Searches payloads and progress lines for `words`."""
+    def latest(self, before: int, kinds: Sequence[type[ev.Event]]) -> Iterator[tuple[int, ev.Event]]:
+        """The events of some kinds before one, newest first."""
         # The unary plus keeps SQLite off the index on type, so that it scans by seq and stops early.
-        sql = f"""SELECT seq, payload, instr(lower(payload), lower(:words)) AS hit FROM events
-            WHERE seq < :before AND +{_type_in(kinds)} AND :worker IN ('', worker)
-            AND (hit OR {_type_in(NEWS)})
-            ORDER BY seq DESC LIMIT 200"""
-        given = {"words": msgspec.json.encode(words)[1:-1].decode(), "worker": worker}
-        while page := self.history.db.query(sql, given | {"before": before}):
-            for seq, payload, hit in page:
-                event = ev.decode(payload)
-                if hit or words.lower() in describe(event).lower():
-                    yield seq, event
+        sql = (
+            f"SELECT seq, payload FROM events WHERE seq < ? AND +{_type_in(kinds)} ORDER BY seq DESC LIMIT 50"
+        )
+        while page := self.history.db.query(sql, (before,)):
+            for seq, payload in page:
+                yield seq, ev.decode(payload)
             before = page[-1][0]
 
 

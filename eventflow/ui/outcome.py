@@ -63,14 +63,14 @@ def result_and_next_steps(history: History, state: RunState, now: RunCondition) 
         if now == "ended" and report.is_file():
             lines.append(f"Report: {report}")
     lines += ["", "Next:"]
-    for command, purpose in _next_steps(history, state, now).items():
+    for command, purpose in next_steps(history, state, now, history.path).items():
         lines.append(f"  {command}  # {purpose}")
     return "\n".join(lines)
 
 
-def _next_steps(history: History, state: RunState, now: RunCondition) -> dict[str, str]:
+def next_steps(history: History, state: RunState, now: RunCondition, path: Path) -> dict[str, str]:
     """Commands worth typing, and what each is for."""
-    run = shlex.quote(str(history.path))
+    run = shlex.quote(str(path))
     if now == "running":
         return {f"eventflow status {run} --watch": "follow it", f"eventflow stop {run}": "end it early"}
     steps = {f"eventflow ui {run}": "see how it came about"}
@@ -86,6 +86,10 @@ def _next_steps(history: History, state: RunState, now: RunCondition) -> dict[st
     elif state.task.predicts:
         steps[f"eventflow predict {run} --data FILE --out FILE"] = "predict new rows"
     assert state.ending is not None
+    if state.ending.cause == "floor" and state.task.measures_code:
+        steps[f"eventflow resume {run} --python PATH"] = "go on, if the command only lacked its Python"
+    elif state.ending.cause in ("floor", "invalid_results") and state.task.kind == "package":
+        steps[f"eventflow task check {shlex.quote(state.task.source)}"] = "try the task, once it is fixed"
     if resume := _useful_resume(state, state.ending):
         options, purpose = resume
         steps[f"eventflow resume {run} {options}"] = purpose

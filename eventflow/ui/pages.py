@@ -2,30 +2,54 @@
 
 import base64
 import hashlib
-import shlex
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import msgspec
+from markupsafe import Markup
 
 from eventflow.audit import status
 from eventflow.core import events as ev
 from eventflow.core import units
+from eventflow.core.claims import current_claim
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState
+from eventflow.models.values import text_in
 from eventflow.runtime.result.summary import validation
 from eventflow.store import trees
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
-from eventflow.ui import charts, dashboard, event_lines, lineage, phrases
+from eventflow.ui import (
+    activity,
+    charts,
+    dashboard,
+    directions,
+    event_lines,
+    highlighting,
+    lineage,
+    offers,
+    passages,
+    phrases,
+    submissions,
+)
 from eventflow.ui.escaping import printable
 from eventflow.ui.history_index import HistoryIndex
-from eventflow.ui.stored_content import File, listing, text_of
+from eventflow.ui.stored_content import File, listing, spelled_out, text_of
+from eventflow.ui.trouble import needs_attention, troubles
 
 STATIC = Path(__file__).with_name("static")
 _SIGNATURE = b'<meta name="generator" content="eventflow">'
+
+
+def _with_code(sentence: str) -> Markup:
+    """What stands between backticks is set as code."""
+    parts = re.split("`([^`]+)`", printable(sentence))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts)
+    )
 
 
 @cache
@@ -39,7 +63,14 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.globals.update(phrases=phrases, charts=charts, lineage=lineage, dashboard=dashboard)
-    environment.globals.update(validation=validation, listing=listing, text_of=text_of)
+    environment.globals.update(
+        activity=activity, directions=directions, offers=offers, submissions=submissions
+    )
+    environment.globals.update(validation=validation, listing=listing, text_of=text_of, text_in=text_in)
+    environment.globals.update(troubles=troubles, needs_attention=needs_attention, spelled_out=spelled_out)
+    environment.globals.update(worker_statuses=status.workers)
+    environment.globals.update(current_claim=current_claim, SHELL=highlighting.SHELL, DIFF=highlighting.DIFF)
+    environment.tests.update(failure=passages.is_failure)
     environment.filters.update(
         score=units.format_score,
         error=units.format_error,
@@ -51,7 +82,9 @@ def _environment() -> jinja2.Environment:
         cost=phrases.format_cost,
         count=phrases.count,
         describe=event_lines.describe,
-        shell=lambda word: shlex.quote(str(word)),
+        highlight=highlighting.as_html,
+        gate_words=phrases.gate_words,
+        with_code=_with_code,
         sentence=lambda words: words[:1].upper() + words[1:],
         json=lambda value: msgspec.json.format(msgspec.json.encode(value)).decode(),
     )
@@ -67,6 +100,7 @@ def render(page: str, index: HistoryIndex, state: RunState, now: status.RunCondi
         "state": state,
         "now": now,
         "board": dashboard.dashboard_of(state, now),
+        "silence_ms": activity.silence_ms(index.history, state) if now == "running" else 0,
         "online": status.networked_stages(index.history),
     }
     return _environment().get_template(f"{page}.html").render(shared | values)
@@ -99,14 +133,16 @@ def write_report(history: History, out: Path) -> None:
     best = state.best
     plots = _plots(history, best.code or best.tree) if best else []
     changed = []
+    changes = None
     if best and best.code and best.outputs and state.task.measures_code:
         plots = _plots(history, best.outputs)
         changed = trees.diff(history.blobs, state.start.tree, best.code)
+        changes = submissions.changes_between(history, state.start.tree, best.code)
     (head,) = history.log.rows(state.seq - 1, state.seq)
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     setup = _setup_at(history, state.best.seq) if state.best else state.setup
     values = {"style": style, "style_hash": digest, "plots": plots, "head": head, "setup": setup}
-    page = render("report", index, state, now, changed=changed, **values)
+    page = render("report", index, state, now, changed=changed, changes=changes, **values)
     with disk_errors(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(page, encoding="utf-8")

@@ -1,5 +1,6 @@
 """The phrases that the terminal, the monitor and the report share."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from eventflow.core import events as ev
 from eventflow.core.budget import Resources
 from eventflow.core.state import RunState
 from eventflow.core.units import format_duration
+from eventflow.core.values import Spend
 
 ENDINGS: dict[ev.StopReason, str] = {
     "time": "the time is spent",
@@ -87,10 +89,16 @@ TRIGGERS: dict[ev.Trigger, str] = {
     "timebox": "the timebox",
     "user": "a rewind by hand",
 }
+MEASURED_FOR: dict[ev.MeasuredFor, str] = {
+    "noise": "to learn the noise",
+    "race": "in a race",
+    "claim": "for the claim",
+}
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{'' if number == 1 else ending}"
 
 
 def first_few(names: Sequence[str]) -> str:
@@ -110,9 +118,19 @@ def spending(spent: Resources) -> str:
     return f"{count(spent.calls, 'model call')}, {count(spent.tokens, 'token')}"
 
 
+def call_cost(spend: Spend) -> str:
+    tokens = f"{spend.input_tokens:,} tokens in, {spend.output_tokens:,} out"
+    return tokens if spend.cost is None else f"{tokens}, {format_cost(spend.cost)}"
+
+
 def hardware(cpus: Sequence[int], gpus: Sequence[str]) -> str:
     cores = count(len(cpus), "core") if cpus else "idle cores"
     return f"{cores} and {count(len(gpus), 'GPU')}" if gpus else cores
+
+
+def gate_words(words: str) -> str:
+    """Older logs say "beats" of any lead, however small. Only the claim may say that one is real."""
+    return re.sub(r"(?<=[\d)]) beats (?=[-\d])", " is ahead of ", words)
 
 
 def origin(opened: ev.BranchOpened) -> str:
@@ -125,6 +143,14 @@ def origin(opened: ev.BranchOpened) -> str:
         source = f"event {anchor.seq}"
     action = "" if opened.trigger in ("start", "handover") else f"{opened.action} "
     return f"{action}from {source}"
+
+
+def opening(opened: ev.BranchOpened) -> str:
+    """Where a branch began, and who chose that."""
+    if opened.trigger in ("start", "handover"):
+        return origin(opened)
+    chooser = "a rule" if opened.chosen_by == "rule" else f"the {opened.chosen_by}"
+    return f"{origin(opened)}, chosen by {chooser} after {TRIGGERS[opened.trigger]}"
 
 
 def why_ended(ending: ev.ResearchEnded) -> str:

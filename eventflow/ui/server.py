@@ -1,14 +1,16 @@
 """The web monitor: pages rendered from the log, for the one user who has the token."""
 
 import logging
+import re
 import secrets
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import flask
 from flask import abort, g, request
@@ -25,14 +27,22 @@ from eventflow.store.history import History
 from eventflow.ui import pages, stored_content
 from eventflow.ui.event_lines import NEWS
 from eventflow.ui.history_index import HistoryIndex
+from eventflow.ui.passages import on_its_own
+from eventflow.ui.search import Hit, Query
+from eventflow.ui.slider import destination
+from eventflow.ui.transcript import Transcript
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-_PAGE_ROWS = 200
-_KINDS = {str(kind.__struct_config__.tag): kind for kind in ev.EVENT_TYPES}
-_EXAMPLE = "SELECT seq, stage, parent, score, summary FROM stages"
+_PAGE_STEPS = 25
+_KINDS = sorted(str(kind.__struct_config__.tag) for kind in ev.EVENT_TYPES)
+_EXAMPLE = "SELECT stage, parent, score, gain, cost, seconds, summary FROM stages"
+# Those of docs/sql.md.
+_QUESTIONS = dict(
+    re.findall(r"-- (.*?)\n(.*?;)\n", Path(__file__).with_name("questions.sql").read_text("utf-8"), re.DOTALL)
+)
 views = flask.Blueprint("views", __name__)
 
 
@@ -52,7 +62,8 @@ def _explain(error: EventflowError) -> tuple[str, int]:
 
 @views.get("/")
 def overview() -> str:
-    return _page("overview", news=islice(g.index.latest(g.state.seq + 1, NEWS), 8))
+    news = islice(g.index.latest(g.state.seq + 1, NEWS), 8)
+    return _page("overview", news=[Hit(seq, event) for seq, event in news])
 
 
 @views.get("/lineage")
@@ -60,50 +71,122 @@ def lineage() -> str:
     return _page("lineage")
 
 
+@views.get("/pulse")
+def pulse() -> str:
+    """The top of every page, for those that need nothing else brought up to date."""
+    return _page("base", watched=request.args.get("page"))
+
+
 @views.get("/stage/<int:number>")
 def stage(number: int) -> str:
     found = stage_at(g.state, f"stage:{number}")
     assert found is not None
-    changes = stored_content.changes(
-        g.history, (g.state.stage(found.parent) or g.state.start).tree, found.tree
-    )
-    return _page("stage", stage=found, gate=g.history.event(found.seq), changes=changes)
+    return attempt(found.evaluation_seq)
+
+
+@views.get("/attempt/<int:seq>")
+def attempt(seq: int) -> str:
+    for record in g.index.verdicts:
+        if record.gate.evaluation_seq == seq and record.seq <= g.state.seq:
+            return _page("stage", record=record, stage=g.state.stage(record.gate.stage))
+    raise EventflowError(f"Event {seq} is no submission that the gate has judged.")
+
+
+@views.get("/branch")
+def latest_branch() -> Response:
+    """The branch that made the best stage or, while the run is live, the end of the newest."""
+    best = g.state.best
+    number = best.branch if best and g.now != "running" else max(len(g.state.branches), 1)
+    step = "last" if g.now == "running" else None
+    return flask.redirect(flask.url_for(".branch", number=number, step=step))
+
+
+@views.get("/branch/<int:number>")
+def branch(number: int) -> Response | str:
+    transcript = Transcript(g.history, g.state, number)
+    if request.args.get("step") == "last":
+        return _to_step(number, len(transcript))
+    wanted = request.args.get("step", 1, int)
+    first = (min(max(wanted, 1), len(transcript)) - 1) // _PAGE_STEPS * _PAGE_STEPS + 1
+    steps = [transcript.step(one) for one in range(first, min(first + _PAGE_STEPS, len(transcript) + 1))]
+    return _page("branch", transcript=transcript, steps=steps)
+
+
+@views.get("/step/<int:seq>")
+def step(seq: int) -> Response:
+    """An event's place in its transcript."""
+    then = g.index.state_at(seq_at(g.state, f"event:{seq}"))
+    number = worker_named(then, g.history.event(seq).worker or "w0").branch or 1
+    return _to_step(number, Transcript(g.history, g.state, number).number_at(seq))
+
+
+def _to_step(branch: int, step: int) -> Response:
+    return flask.redirect(flask.url_for(".branch", number=branch, step=step, _anchor=f"step-{step}"))
+
+
+@views.get("/event/last")
+def latest_moment() -> Response:
+    return flask.redirect(flask.url_for(".moment", seq=g.state.seq))
 
 
 @views.get("/event/<int:seq>")
 def moment(seq: int) -> str:
-    then = g.index.state_at(seq_at(g.state, f"event:{seq}"))
+    seq = seq_at(g.state, f"event:{seq}")
+    chosen = request.args.get("worker", "")
+    if jump := request.args.get("jump"):
+        seq = destination(g.history, jump, seq, g.state.seq, chosen)
+    then = g.index.state_at(seq)
     event = g.history.event(seq)
-    worker = worker_named(then, request.args.get("worker") or event.worker or "w0")
-    tree = anchor_of(then, worker).tree
-    prompt = stored_content.prompt_at(g.history, seq, worker.name)
+    worker = worker_named(then, chosen or event.worker or "w0")
+    transcript = Transcript(g.history, g.state, worker.branch) if worker.branch else None
     # A rewind to an event takes the workspace of that event's own worker.
     sql = "SELECT seq FROM events WHERE seq <= ? AND (worker = ? OR worker IS NULL) ORDER BY seq DESC LIMIT 1"
-    anchor = f"event:{g.history.db.query(sql, (seq, worker.name))[0][0]}"
-    return _page("moment", then=then, event=event, worker=worker, tree=tree, prompt=prompt, anchor=anchor)
+    return _page(
+        "moment",
+        then=then,
+        event=event,
+        passages=on_its_own(g.history, event),
+        worker=worker,
+        step=transcript.step(transcript.number_at(seq)) if transcript else None,
+        tree=anchor_of(then, worker).tree,
+        prompt=stored_content.prompt_at(g.history, seq, worker.name),
+        anchor=f"event:{g.history.db.query(sql, (seq, worker.name))[0][0]}",
+    )
 
 
 @views.get("/events")
 def events() -> str:
-    words, tag, worker = (request.args.get(name, "").strip() for name in ("q", "type", "worker"))
-    kinds = [_KINDS[tag]] if tag in _KINDS else [kind for kind in ev.EVENT_TYPES if kind is not ev.Heartbeat]
-    before = max(min(request.args.get("before", g.state.seq + 1, int), g.state.seq + 1), 0)
-    found = list(islice(g.index.latest(before, kinds, words, worker), _PAGE_ROWS + 1))
-    asked = {"q": words, "type": tag, "worker": worker}
-    older = None
-    if len(found) > _PAGE_ROWS:
-        next_seq, _ = found.pop()
-        older = urlencode(asked | {"before": next_seq + 1})
-    return _page("events", found=found, asked=asked, older=older, tags=sorted(_KINDS))
+    def bound(name: str) -> int | None:
+        given = request.args.get(name, type=int)
+        return None if given is None else max(min(given, g.state.seq + 1), 0)
+
+    asked = {
+        name: request.args.get(name, "").strip() for name in ("q", "type", "worker", "failures", "order")
+    }
+    query = Query(
+        words=asked["q"],
+        type=asked["type"] if asked["type"] in _KINDS else "",
+        worker=asked["worker"],
+        failures=bool(asked["failures"]),
+        oldest_first=asked["order"] == "oldest",
+        before=bound("before"),
+        after=bound("after"),
+    )
+    results = g.index.search.find(query, g.state.seq)
+    onward = None
+    if results.more:
+        onward = urlencode(asked | {"after" if query.oldest_first else "before": results.hits[-1].seq})
+    return _page("events", results=results, query=query, onward=onward, tags=_KINDS)
 
 
 @views.get("/sql")
 def sql() -> str:
     query = request.args.get("q") or _EXAMPLE
     try:
-        return _page("sql", query=query, table=run_query(g.history.db.path, query, max_rows=500, timeout_s=5))
+        table = run_query(g.history.db.path, query, max_rows=500, timeout_s=5)
     except EventflowError as error:
-        return _page("sql", query=query, refusal=str(error))
+        return _page("sql", query=query, questions=_QUESTIONS, refusal=str(error))
+    return _page("sql", query=query, questions=_QUESTIONS, table=table)
 
 
 @views.get("/files/<tree>")
@@ -117,7 +200,20 @@ def files(tree: str) -> Response | str:
         headers = {"Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'"}
         headers["Content-Disposition"] = "attachment"
         return Response(g.history.blobs.get(entry.hash, 32 << 20), headers=headers, mimetype=file.picture)
+    if "download" in request.args and entry.kind == "file":
+        return _download(file)
     return _page("file", tree=tree, file=file)
+
+
+def _download(file: stored_content.File) -> Response:
+    pieces = g.history.blobs.stream(file.entry.hash)
+    first = next(pieces)  # Content that was dropped gets a page that says so, and not an empty file.
+    name = quote(Path(file.path).name, errors="replace")
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
+        "Content-Length": str(file.entry.size),
+    }
+    return Response(chain([first], pieces), headers=headers, mimetype="application/octet-stream")
 
 
 def create_app(index: HistoryIndex, token: str) -> flask.Flask:

@@ -1,11 +1,9 @@
-"""Reading the stored files, diffs and prompts that the pages show."""
+"""Reading the stored files and prompts that the pages show."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eventflow.audit.diff import diff_trees
 from eventflow.core import events as ev
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import format_size
@@ -13,13 +11,17 @@ from eventflow.store import trees
 from eventflow.store.history import History
 
 PICTURES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp", ".svg": "svg+xml"}
-_TEXT_BYTES = 512 << 10
+_EDGE_BYTES = 128 << 10
 _LISTED = 300
 
 
 class File(NamedTuple):
     path: str
     entry: trees.Entry
+
+    @property
+    def is_cut(self) -> bool:
+        return self.entry.size > 2 * _EDGE_BYTES
 
     @property
     def picture(self) -> str | None:
@@ -38,29 +40,21 @@ def listing(history: History, tree: str, prefix: str = "") -> list[File]:
 
 
 def text_of(history: History, entry: trees.Entry) -> str:
+    """All of a small file, and the start and the end of a large one."""
+    head = b""
+    tail = b""
     try:
-        head = next(history.blobs.stream(entry.hash))[:_TEXT_BYTES]
+        for piece in history.blobs.stream(entry.hash):
+            room = _EDGE_BYTES - len(head)
+            head += piece[:room]
+            tail = (tail + piece[room:])[-_EDGE_BYTES:]
+            if b"\0" in head:
+                return "This is not text."
     except EventflowError as error:
         return str(error)
-    if b"\0" in head:
-        return "This is not text. `eventflow replay --into` writes it out."
-    text = head.decode(errors="replace").replace("\r\n", "\n")
-    if entry.size > len(head):
-        text += f"\n[... {format_size(entry.size - len(head))} more ...]"
-    return text
-
-
-def changes(history: History, old: str, new: str) -> tuple[list[tuple[str, list[str]]], list[str]]:
-    """The hunks of each file that is compared line by line, and a line about each of the others."""
-    files: list[tuple[str, list[str]]] = []
-    parts = re.split(r"(?m)^--- (.*)\n\+\+\+ (.*)\n(?=@@)", diff_trees(history, old, new))
-    others = parts[0].splitlines()
-    for before, after, hunks in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        body = hunks.rstrip("\n").split("\n")
-        name = (before if after == "/dev/null" else after).strip('"')[2:]
-        files.append((name, [line for line in body if line[:1] in " +-@"]))
-        others += [line for line in body if line[:1] not in " +-@\\"]
-    return files, others
+    if cut := entry.size - len(head) - len(tail):
+        head += f"\n[... {format_size(cut)} left out ...]\n".encode()
+    return (head + tail).decode(errors="replace").replace("\r\n", "\n")
 
 
 def prompt_at(history: History, seq: int, worker: str) -> tuple[int, list[Any], Any] | None:
@@ -78,3 +72,12 @@ def prompt_at(history: History, seq: int, worker: str) -> tuple[int, list[Any], 
     except EventflowError:
         return sent, [{"role": "missing", "content": "This prompt is not stored in this copy."}], []
     return sent, messages, tools
+
+
+def spelled_out(arguments: str) -> str:
+    """A tool call's JSON as names and plain text, so that code has its line breaks."""
+    try:
+        values = dict(json.loads(arguments))
+    except (ValueError, TypeError):
+        return arguments
+    return "\n".join(f"{name}: {value}" for name, value in values.items())

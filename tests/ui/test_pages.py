@@ -2,28 +2,25 @@ import html
 import json
 import re
 import socket
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from msgspec.structs import replace
 
 from eventflow.store.history import History
-from eventflow.ui import charts, history_index, pages
+from eventflow.ui import activity, charts, history_index, pages
 from eventflow.ui.history_index import HistoryIndex
 from eventflow.ui.server import create_app
 from tests.endpoint import Scripted, error
-from tests.harness import answer, cli, column, playing, research, wait_for, with_model
+from tests.harness import answer, cli, column, playing, research, toy_task, wait_for, with_model
+from tests.ui.reading import admitted, commands_in, words_in
 
 
 @pytest.fixture
 def history(ended):
     with History.open(ended) as opened:
         yield opened
-
-
-def admitted(history):
-    client = create_app(HistoryIndex(history), "secret").test_client()
-    client.get("/?token=secret")
-    return client
 
 
 def test_only_the_token_at_a_loopback_name_is_let_in(history):
@@ -52,6 +49,10 @@ def test_workspace_svg_and_html_are_never_served_as_pages(history):
         ("/stage/9", "its stages are 1 to 3"),
         ("/event/0", "its events are 1 to"),
         ("/event/5?worker=w7", "no worker"),
+        ("/event/5?jump=far", "A jump is to"),
+        ("/branch/9", "its branches are 1 to 2"),
+        ("/attempt/1", "is no submission"),
+        ("/step/0", "its events are 1 to"),
         ("/files/nonsense", "is not stored"),
     ],
 )
@@ -72,8 +73,8 @@ def test_search_finds_stored_text_and_the_words_of_a_line_and_pages_lose_nothing
 
     def listed(path):
         text = client.get(path).text
-        older = re.search(r'href="([^"]+)">Older', text)
-        found = [int(seq) for seq in re.findall(r'<li><a href="/event/(\d+)', text)]
+        older = re.search(r'href="([^"]+)">(?:Older|Newer)', text)
+        found = [int(seq) for seq in re.findall(r'<li id="event-(\d+)', text)]
         return found + (listed(html.unescape(older[1])) if older else [])
 
     assert listed("/events?q=REJECTED") == column(ended, "SELECT seq FROM gate_decisions WHERE NOT accepted")
@@ -81,10 +82,12 @@ def test_search_finds_stored_text_and_the_words_of_a_line_and_pages_lose_nothing
         listed('/events?q=onload="top&type=model_replied')
         == column(ended, "SELECT seq FROM model_calls")[1:2]
     )
-    monkeypatch.setattr("eventflow.ui.server._PAGE_ROWS", 30)
-    assert listed("/events") == column(
-        ended, "SELECT seq FROM events WHERE type != 'heartbeat' ORDER BY -seq"
-    )
+    monkeypatch.setattr("eventflow.ui.search.PAGE_ROWS", 30)
+    every = column(ended, "SELECT seq FROM events WHERE type != 'heartbeat' ORDER BY seq")
+    assert listed("/events?order=oldest") == every == listed("/events")[::-1]
+    for words in ("failed", "exited with 3"):
+        assert listed(f"/events?q={words}") == column(ended, "SELECT seq FROM commands")
+    assert listed("/events?q=std_error") == []
 
 
 def test_checkpoints_give_the_state_that_a_whole_fold_gives(history, monkeypatch):
@@ -129,14 +132,12 @@ def test_any_finite_scores_can_be_drawn(history, scores):
         assert chart["ys"] and all(0 <= point["y"] <= 100 for point in chart["points"])
 
 
-def test_the_report_gives_the_result_its_path_what_failed_and_a_check_that_passes(ended, monkeypatch):
-    words = html.unescape(re.sub(r"<[^>]+>", "", (ended / "result" / "report.html").read_text()))
-    path, failed = words.partition("The path to it")[2].split("What failed")
+def test_the_report_gives_the_result_its_path_and_what_failed(ended):
+    words = words_in((ended / "result" / "report.html").read_text())
+    path, failed = words.partition("The path to it")[2].split("Everything that was tried")
     assert "Its best is stage 3, with size 0.5" in words
     assert "try 9" in path and "The good idea" in path and "Faster" not in path
-    assert "0.95 does not beat 0.9" in failed
-    monkeypatch.chdir(ended.parent)
-    cli(*re.search(r"eventflow (verify .*)", words)[1].split())
+    assert "0.950 does not beat 0.900" in failed
 
 
 def test_an_export_is_read_like_its_run(ended, tmp_path):
@@ -157,6 +158,38 @@ def test_a_run_that_never_got_going_has_pages_and_a_report(toy, out, tmp_path):
     assert "bad key" in (tmp_path / "report.html").read_text()
     with History.open(out) as history:
         assert "eventflow</span> <span>resume" in admitted(history).get("/").text
+
+
+def test_a_typo_in_the_baseline_is_shown_with_the_next_command(tmp_path, out):
+    task = toy_task(tmp_path / "toy", settings='baseline = "pyhton make.py"')
+    cli("run", task, "--out", out, code=1)
+    cli("report", out, "--out", tmp_path / "report.html")
+    with History.open(out) as history:
+        shown = [admitted(history).get("/").text, (tmp_path / "report.html").read_text()]
+    for page in shown:
+        assert "pyhton: command not found" in words_in(page).partition("What next")[0]
+        assert f"eventflow task check {task}" in commands_in(page)
+
+
+def test_the_commands_that_the_pages_offer_all_work_in_one_folder(history, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    client = admitted(history)
+    rejected = history.state().branches[0].rejected[0].evaluation_seq
+    paths = ("/stage/1", "/stage/2", f"/attempt/{rejected}", "/event/40")
+    offered = [
+        line for path in paths for line in commands_in(client.get(path).text) if " rewind " not in line
+    ]
+    for line in offered:
+        cli(*line.split()[1:])
+    assert len(list(tmp_path.iterdir())) == len(offered) == 8
+    assert (tmp_path / f"run-event-{rejected}" / "answer.txt").read_text() == "0.95"
+
+
+def test_the_questions_of_the_sql_page_are_those_of_the_manual(history):
+    manual = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
+    links = re.findall(r'<li><a href="(/sql[^"]+)">(.*?)</a>', admitted(history).get("/sql").text)
+    offered = [(title, parse_qs(urlsplit(link).query)["q"][0]) for link, title in links]
+    assert offered == re.findall(r"### (.*?)\n.*?```sql\n(.*?)\n```", manual, re.S)
 
 
 def test_a_report_replaces_only_a_report(ended, tmp_path):
@@ -196,9 +229,15 @@ def test_the_rewind_that_a_moment_offers_restores_the_workspace_that_it_shows(to
         )
 
 
-def test_an_export_of_a_live_run_is_no_crash(ticking, out, tmp_path):
+def test_an_export_of_a_live_run_is_no_crash_and_a_silent_run_is_pointed_out(
+    ticking, out, tmp_path, monkeypatch
+):
     with ticking():
         wait_for(out, "command_started")
+        with History.open(out) as history:
+            assert "may be suspended" not in admitted(history).get("/pulse").text
+            monkeypatch.setattr(activity, "LONG_SILENCE_MS", -1)
+            assert "may be suspended" in admitted(history).get("/pulse").text
         cli("export", out, "--out", tmp_path / "live.db")
     assert "before it had ended" in cli("status", tmp_path / "live.db").stdout
     assert json.loads(cli("status", tmp_path / "live.db", "--json").stdout)["state"] == "paused"

@@ -1,0 +1,66 @@
+"""A colleague gets the report, the log and the task, and types the commands as they are printed."""
+
+import random
+import shlex
+import shutil
+
+import pytest
+
+from tests.endpoint import Scripted, call
+from tests.harness import cli, playing, research
+from tests.repository.repos import MEASURE, attempt, edit, git, repository
+from tests.ui.reading import commands_in, words_in
+
+
+@pytest.fixture
+def owner(tmp_path):
+    (tmp_path / "the owner").mkdir()
+    return tmp_path / "the owner"
+
+
+@pytest.fixture
+def colleague(tmp_path, monkeypatch):
+    (tmp_path / "colleague").mkdir()
+    monkeypatch.chdir(tmp_path / "colleague")
+    return tmp_path / "colleague"
+
+
+def check_without_the_owner(report, owner, monkeypatch):
+    """Returns what `reproduce` printed."""
+    section = report.partition("How to check it")[2].partition("What it ran on")[0]
+    export, *commands = (shlex.split(line)[1:] for line in commands_in(section))
+    cli(*export)
+    shutil.rmtree(owner)
+    monkeypatch.setenv("XDG_STATE_HOME", str(owner.with_name("another machine")))
+    assert [words[0] for words in commands] == ["verify", "replay", "reproduce"]
+    return [cli(*words).stdout for words in commands][-1]
+
+
+def test_a_result_on_a_users_table(owner, colleague, monkeypatch):
+    rng = random.Random(0)
+    rows = [f"{size},{size * 3 + rng.random():.2f}" for size in range(120)]
+    for folder in (owner, colleague):
+        (folder / "my sales.csv").write_text("\n".join(["size,revenue", *rows]))
+    cli("run", owner / "my sales.csv", "--target", "revenue", "--max-stages", 1, "--out", owner / "run")
+    report = (owner / "run/result/report.html").read_text()
+    assert "my sales.csv, an unchanged copy of the data" in words_in(report)
+    assert "identical" in check_without_the_owner(report, owner, monkeypatch).lower()
+
+
+def test_a_result_on_a_users_repository_lists_every_file_and_says_who_reported_it(
+    owner, colleague, monkeypatch
+):
+    modules = {f"layers/layer{n}.py": "width = 1\n" for n in range(210)}
+    repo = repository(owner / "net", modules)
+    widen = call("bash", command="sed -i s/1/2/ layers/*.py")
+    with Scripted(playing([attempt(edit("LR = 1", "LR = 2"), widen)])) as server:
+        research(repo, owner / "run", server, *MEASURE, "--repeats", 1, "--max-calls", 1)
+    report = (owner / "run/result/report.html").read_text()
+    words = words_in(report)
+    assert "211 changed files" in words and all(f"{path} modified" in words for path in modules)
+    assert "+LR = 2" in words
+    assert "Best val_loss self-reported" in words and "Score over time val_loss self-reported" in words
+    assert f"net, a copy of the repository at commit {git(repo, 'rev-parse', 'HEAD')[:12]}" in words
+    git(colleague, "clone", "-q", repo)
+    assert "identical" in check_without_the_owner(report, owner, monkeypatch).lower()
+    assert "LR = 2" in (colleague / "run-stage-2/train.py").read_text()
