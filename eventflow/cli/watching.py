@@ -8,6 +8,7 @@ import click
 
 from eventflow.cli import parameters as p
 from eventflow.cli.output import print_json, print_notice, print_result
+from eventflow.cli.transcript import transcript
 
 
 @click.command()
@@ -137,4 +138,4 @@ def report(run: Path | None, out: Path) -> None:
     print_result(f"Wrote {out}")
 
 
-COMMANDS: list[click.Command] = [status, log, stages, ui, report]
+COMMANDS: list[click.Command] = [status, log, stages, transcript, ui, report]
