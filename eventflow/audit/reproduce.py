@@ -23,7 +23,7 @@ from eventflow.core.noise import is_noisy, std_dev
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
 from eventflow.core.units import clip
-from eventflow.core.values import Evidence, Pool
+from eventflow.core.values import Evidence, Pool, RepositoryOptions
 from eventflow.runtime.scoring import floor_run
 from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import drift, make_sandbox, with_absolute_paths
@@ -72,7 +72,7 @@ def reproduce(
     needed = [at.tree]
     if setup.task.measures_code:
         needed += [at.state.start.tree, *filter(None, [floor.outputs if floor else None])]
-    options = _options(history, setup.options, given)
+    options = _options(history, setup, given)
     trusted = history.folder is not None and at.state.researcher.sets_floor
     pool = probe_pool(options.cpus, options.gpus)
     with TemporaryDirectory(prefix="eventflow-", ignore_cleanup_errors=True) as temp:
@@ -120,7 +120,8 @@ def _tolerance(state: RunState, evidence: Evidence) -> float:
     return evidence.std_error or 0.0
 
 
-def _options(history: History, recorded: Options, given: dict[str, Any]) -> Options:
+def _options(history: History, setup: ev.Setup, given: dict[str, Any]) -> Options:
+    recorded = setup.options
     if "ray" in given:
         raise EventflowError("`reproduce` runs on this machine. Leave out --ray, and run it on a node.")
     if history.folder:
@@ -128,9 +129,16 @@ def _options(history: History, recorded: Options, given: dict[str, Any]) -> Opti
     else:
         # An export may come from anyone, so none of its options may weaken or turn off the sandbox.
         options = Options(
-            seed=recorded.seed, table=recorded.table, cpus=recorded.cpus, repository=recorded.repository
+            seed=recorded.seed, table=recorded.table, cpus=recorded.cpus, repository=_moved(setup)
         )
     return with_absolute_paths(replace(options, **given))
+
+
+def _moved(setup: ev.Setup) -> RepositoryOptions:
+    """For a copy of the repository elsewhere. No measurement reads the brief."""
+    recorded = setup.options.repository
+    private = tuple(name.removeprefix(f"{setup.task.source}/") for name in recorded.private)
+    return replace(recorded, private=private, brief=None)
 
 
 def _launch(at: Moment, command: str, pool: Pool, options: Options, seed: int) -> Launch:
