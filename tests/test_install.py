@@ -15,6 +15,8 @@ def test_concrete_runs_from_a_built_wheel(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
+    for name in ("static/idiomorph.min.js", "static/idiomorph.LICENSE", "questions.sql"):
+        assert (tmp_path / "site/eventflow/ui" / name).is_file()
     (tmp_path / "home").mkdir()
     program = (
         f"import sys; sys.path.insert(0, {str(tmp_path / 'site')!r}); import eventflow.cli.main as cli; "
