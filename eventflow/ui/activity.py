@@ -29,20 +29,20 @@ def silence_ms(history: History, state: RunState) -> int:
     return max(round((datetime.now(UTC) - datetime.fromisoformat(head.ts)).total_seconds() * 1000), 0)
 
 
-def running(state: RunState, name: str | None, folder: RunFolder | None, now_ms: int) -> list[Running]:
+def running(state: RunState, name: str | None, folder: RunFolder | None) -> list[Running]:
     """Those of a worker or, with no name, of the claim. Output is read from `folder`, if there is one."""
     found = []
     for command in state.commands.values():
         if command.worker == name:
             output = folder.latest_output(command.worker, command.seq) if folder else ""
-            elapsed_ms = None if command.started_ms is None else now_ms - command.started_ms
+            elapsed_ms = None if command.started_ms is None else state.clock_ms - command.started_ms
             found.append(Running(command.seq, command.request.command, "", elapsed_ms, _end_of(output)))
-    if measurement := _measurement(state, name, folder, now_ms):
+    if measurement := _measurement(state, name, folder):
         found.append(measurement)
     return found
 
 
-def _measurement(state: RunState, name: str | None, folder: RunFolder | None, now_ms: int) -> Running | None:
+def _measurement(state: RunState, name: str | None, folder: RunFolder | None) -> Running | None:
     worker = state.workers[name] if name else None
     request = worker.request if worker else state.final.request
     if not (state.task.rebuild and isinstance(request, ev.EvaluationRequested | ev.MeasurementRequested)):
@@ -57,7 +57,7 @@ def _measurement(state: RunState, name: str | None, folder: RunFolder | None, no
         seq=seq,
         command=with_seed(state.task.rebuild, state.options.seed if request.seed is None else request.seed),
         purpose=purpose,
-        elapsed_ms=now_ms - max(lease.clock_ms, request.clock_ms) if lease else None,
+        elapsed_ms=state.clock_ms - max(lease.clock_ms, request.clock_ms) if lease else None,
         output=_end_of(folder.measurement_output(name)) if folder else "",
     )
 

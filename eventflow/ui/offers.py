@@ -8,6 +8,7 @@ from typing import NamedTuple
 from eventflow.audit.status import RunCondition
 from eventflow.core import events as ev
 from eventflow.core.state import RunState
+from eventflow.core.values import TaskInfo
 from eventflow.store.history import History
 from eventflow.ui.outcome import next_steps
 
@@ -83,16 +84,22 @@ def handover(history: History, state: RunState, setup: ev.Setup, head: str) -> H
         _offer("write the best workspace to a folder", "replay", log, "--to", ref, "--into", into)
     )
     if setup.task.rebuild or best.command:
-        source = state.task.source
-        task = ["--task", f"./{Path(source).name}"] if os.path.isabs(source) else []
+        task = ["--task", f"./{_copy_of(state.task)}"] if os.path.isabs(state.task.source) else []
         commands.append(_offer("run the best stage again, and compare", "reproduce", log, "--at", ref, *task))
         needs += _needed_to_reproduce(state, setup)
     return Handover(log, export, needs, commands)
 
 
+def _copy_of(task: TaskInfo) -> Path:
+    """Where a copy of the task lies. In a clone, that may be a folder below the top."""
+    source = Path(task.source)
+    below = Path(task.git_prefix).parts if task.origin and task.origin.folder == task.source else ()
+    return Path(*source.parts[-len(below) - 1 :])
+
+
 def _needed_to_reproduce(state: RunState, setup: ev.Setup) -> list[str]:
     task = state.task
-    name = Path(task.source).name
+    name = _copy_of(task).parts[0]
     needs = []
     if os.path.isabs(task.source) and task.measures_code:
         commit = f" at commit {task.origin.commit[:12]}" if task.origin else ""
@@ -104,6 +111,9 @@ def _needed_to_reproduce(state: RunState, setup: ev.Setup) -> list[str]:
         what = "data" if task.table else "task"
         needs.append(f"For `reproduce`: {name}, an unchanged copy of the {what} that the run was given.")
     options = setup.options
+    for path in options.repository.private:
+        if os.path.isabs(path) and not path.startswith(f"{task.source}/"):
+            needs.append(f"For `reproduce`: the private {path}, at that very path.")
     flags = [f"--mount for {path}" for path in options.mounts]
     flags += [f"--pass-env {variable}" for variable in options.pass_env]
     if options.network:

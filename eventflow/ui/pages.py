@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 import msgspec
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from eventflow.audit import status
 from eventflow.core import events as ev
@@ -92,6 +93,8 @@ def _environment() -> jinja2.Environment:
 
 
 def render(page: str, index: HistoryIndex, state: RunState, now: status.RunCondition, **values: Any) -> str:
+    silence_ms = activity.silence_ms(index.history, state) if now == "running" else 0
+    state = replace(state, clock_ms=state.clock_ms + silence_ms)
     shared = {
         "page": page,
         "index": index,
@@ -100,7 +103,7 @@ def render(page: str, index: HistoryIndex, state: RunState, now: status.RunCondi
         "state": state,
         "now": now,
         "board": dashboard.dashboard_of(state, now),
-        "silence_ms": activity.silence_ms(index.history, state) if now == "running" else 0,
+        "silence_ms": silence_ms,
         "online": status.networked_stages(index.history),
     }
     return _environment().get_template(f"{page}.html").render(shared | values)

@@ -155,6 +155,16 @@ def test_the_first_screen_and_the_report_give_the_claim_the_state_and_the_next_c
         expect(page.locator("#now")).to_contain_text(re.compile(r"(Running|Had run) for \d.*tick \d+", re.S))
 
 
+def test_a_click_that_spans_a_refresh_is_not_lost(site, page):
+    page.goto(f"{site}/live/?token=secret")
+    page.locator("#cards").get_by_role("link", name="stage 3").hover()
+    with page.expect_response(f"{site}/live/") as refresh:
+        page.mouse.down()
+    refresh.value.finished()
+    page.mouse.up()
+    expect(page).to_have_url(f"{site}/live/stage/3")
+
+
 def test_the_transcript_has_what_was_told_thought_run_and_got_back(reader):
     page = reader.open("/stage/3")
     page.get_by_role("link", name="in the transcript").click()

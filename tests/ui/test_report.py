@@ -8,7 +8,7 @@ import pytest
 
 from tests.endpoint import Scripted, call
 from tests.harness import cli, playing, research
-from tests.repository.repos import MEASURE, attempt, edit, git, repository
+from tests.repository.repos import MEASURE, TRAIN, attempt, edit, git, repository
 from tests.ui.reading import commands_in, words_in
 
 
@@ -45,6 +45,17 @@ def test_a_result_on_a_users_table(owner, colleague, monkeypatch):
     report = (owner / "run/result/report.html").read_text()
     assert "my sales.csv, an unchanged copy of the data" in words_in(report)
     assert "identical" in check_without_the_owner(report, owner, monkeypatch).lower()
+
+
+def test_a_result_in_a_folder_of_a_repository_with_a_brief_and_private_files(owner, colleague, monkeypatch):
+    score = "print('val_loss:', float(open('labels.txt').read()) / int(open('model.pt').read()[-1]))\n"
+    repo = repository(owner / "all", {"net/train.py": TRAIN, "net/score.py": score, "net/labels.txt": "8"})
+    (owner / "brief.md").write_text("Lower the loss.")
+    options = ["--score", "python -S score.py", "--private", repo / "net/labels.txt", "--repeats", 1]
+    cli("run", repo / "net", *MEASURE, *options, "--brief", owner / "brief.md", "--out", owner / "run")
+    git(colleague, "clone", "-q", repo)
+    report = (owner / "run/result/report.html").read_text()
+    assert "recorded 8, now 8" in check_without_the_owner(report, owner, monkeypatch)
 
 
 def test_a_result_on_a_users_repository_lists_every_file_and_says_who_reported_it(

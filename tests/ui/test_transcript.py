@@ -25,7 +25,9 @@ def test_the_terminal_tells_each_branch_with_its_code_and_failures(ended):
     assert "its branches are 1 to 2" in cli("transcript", ended, "--branch", 3, code=2).stderr
 
 
-@pytest.mark.parametrize("name", ["circle-packing", "crash", "estra", "folding", "format-1", "lab", "workers"])
+@pytest.mark.parametrize(
+    "name", ["circle-packing", "crash", "estra", "folding", "format-1", "lab", "workers"]
+)
 def test_a_recording_has_every_tool_call_in_one_step_and_a_page_for_each_branch(name):
     with History.open(REPLAY / f"{name}.db") as history:
         state = history.state()

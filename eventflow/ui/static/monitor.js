@@ -19,7 +19,7 @@ function holdsSelection(node) {
 
 function outOfDate(why, remedy) {
   Object.assign(byId("condition").firstElementChild, { className: "pill", textContent: why });
-  const alert = Object.assign(document.createElement("section"), { className: "alert" });
+  const alert = Object.assign(document.createElement("section"), { className: "alert lost" });
   alert.textContent = `This page may be out of date. ${remedy}`;
   byId("notice").replaceChildren(alert);
 }
