@@ -103,6 +103,7 @@ REFUSALS = {
     "status": [("empty", "empty")],
     "stages": [("empty", "empty")],
     "log": [("empty", "empty")],
+    "transcript": [("empty", "empty"), ("TOY_RUN --branch 9", "no branch 9")],
     "ui": [("TOY_RUN --port BUSY_PORT", "port")],
     "doctor": [("--sandbox paper", "paper")],
     "suite": [
