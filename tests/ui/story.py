@@ -46,8 +46,9 @@ ANCHORS = [
 
 def _polishing():
     """Of every five results, three are better than any before and two are rejected."""
-    for n in itertools.count(1):
-        yield answer(f"{2.9 - n / 100:.2f}" if n % 5 < 3 else f"{3 + n / 100:.2f}", f"Polish {n}")
+    for first in itertools.count(0, 5):
+        scores = {n: 2.9 - n / 100 if n % 5 < 3 else 3 + n / 100 for n in range(first, first + 5)}
+        yield calls(*(answer(f"{score:.2f}", f"Polish {n}") for n, score in scores.items()))
 
 
 def _script(workers, afterwards):
