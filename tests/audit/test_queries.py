@@ -59,7 +59,8 @@ def test_questions_about_results_costs_and_people(tmp_path, out, direction, sign
         (3, "d", "added"),
         (3, "answer.txt", "modified"),
     ]
-    assert ask(log, "rejected", 3) == [("c", sign * 6, f"{sign * 6} does not beat {sign * 4.9} from stage 2")]
+    reason = f"{sign * 6:.2f} does not beat {sign * 4.9:.2f} from stage 2"
+    assert ask(log, "rejected", 3) == [("c", sign * 6, reason)]
     assert [(stage, cost, gain) for stage, cost, _, gain in ask(log, "each stage cost", 4)] == [
         (1, pytest.approx(0.002), None),
         (2, pytest.approx(0.002), pytest.approx(0.1)),

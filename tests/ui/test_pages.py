@@ -2,6 +2,7 @@ import html
 import json
 import re
 import socket
+import time
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,7 +14,8 @@ from eventflow.ui import activity, charts, history_index, pages
 from eventflow.ui.history_index import HistoryIndex
 from eventflow.ui.server import create_app
 from tests.endpoint import Scripted, error
-from tests.harness import answer, cli, column, playing, research, toy_task, wait_for, with_model
+from tests.harness import answer, cli, column, playing, research, spawn, toy_task, wait_for, with_model
+from tests.repository.repos import MEASURE, repository
 from tests.ui.reading import admitted, commands_in, words_in
 
 
@@ -169,6 +171,25 @@ def test_a_typo_in_the_baseline_is_shown_with_the_next_command(tmp_path, out):
     for page in shown:
         assert "pyhton: command not found" in words_in(page).partition("What next")[0]
         assert f"eventflow task check {task}" in commands_in(page)
+
+
+def test_a_running_measurement_shows_its_command_and_output(tmp_path, out):
+    repo = repository(
+        tmp_path / "net", {"train.py": "import time\nprint('epoch', 1, flush=True)\ntime.sleep(60)"}
+    )
+    with spawn("run", repo, *MEASURE, "--out", out) as run:
+        try:
+            wait_for(out, "lease_granted")
+            with History.open(out) as history:
+                client, deadline = admitted(history), time.monotonic() + 60
+                while "epoch 1" not in (words := words_in(client.get("/").text)):
+                    assert time.monotonic() < deadline
+                    time.sleep(0.05)
+        finally:
+            run.kill()
+    assert re.search(
+        r"Running for \S+ · measuring: The untouched code\s+\$ python -S train.py\s+epoch 1", words
+    )
 
 
 def test_the_commands_that_the_pages_offer_all_work_in_one_folder(history, tmp_path, monkeypatch):

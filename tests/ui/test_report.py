@@ -6,10 +6,13 @@ import shutil
 
 import pytest
 
+from eventflow.core.units import format_score
 from tests.endpoint import Scripted, call
-from tests.harness import cli, playing, research
+from tests.harness import cli, column, playing, research
 from tests.repository.repos import MEASURE, TRAIN, attempt, edit, git, repository
 from tests.ui.reading import commands_in, words_in
+
+NOISY = "import os\n" + TRAIN.replace("10 / LR", "10 / LR + int(os.environ['EVENTFLOW_SEED']) % 97 / 1000")
 
 
 @pytest.fixture
@@ -62,14 +65,16 @@ def test_a_result_on_a_users_repository_lists_every_file_and_says_who_reported_i
     owner, colleague, monkeypatch
 ):
     modules = {f"layers/layer{n}.py": "width = 1\n" for n in range(210)}
-    repo = repository(owner / "net", modules)
+    repo = repository(owner / "net", modules | {"train.py": NOISY})
     widen = call("bash", command="sed -i s/1/2/ layers/*.py")
     with Scripted(playing([attempt(edit("LR = 1", "LR = 2"), widen)])) as server:
-        research(repo, owner / "run", server, *MEASURE, "--repeats", 1, "--max-calls", 1)
+        research(repo, owner / "run", server, *MEASURE, "--repeats", 3, "--max-calls", 1)
     report = (owner / "run/result/report.html").read_text()
     words = words_in(report)
     assert "211 changed files" in words and all(f"{path} modified" in words for path in modules)
     assert "+LR = 2" in words
+    closing = column(owner / "run", "SELECT score FROM measurements WHERE purpose = 'claim'")
+    assert len(closing) == 6 and all(f"<td>{format_score(score)}</td>" in report for score in closing)
     assert "Best val_loss self-reported" in words and "Score over time val_loss self-reported" in words
     assert f"net, a copy of the repository at commit {git(repo, 'rev-parse', 'HEAD')[:12]}" in words
     git(colleague, "clone", "-q", repo)
