@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -169,6 +170,9 @@ def _read_text(path: Path) -> TextTable:
         if separator != layout.SPACES and any(column.str.contains("\n").any() for _, column in cells.items()):
             text.seek(0)
             _check_quotes(text, separator, is_padded)
+        if separator != layout.SPACES and (cells.iloc[:, len(rows[start]) - 1] == "").any():
+            text.seek(0)
+            notices += _short_rows(path, text, separator, is_padded, start, len(rows[start]))
     return TextTable(path, layout.with_header(cells), separator, notices)
 
 
@@ -212,6 +216,22 @@ def _check_quotes(text: TextIO, separator: str, is_padded: bool) -> None:
         except csv.Error:
             if rows.line_num > first:
                 raise ValueError(f"a stray quote on line {first} runs on to line {rows.line_num}") from None
+
+
+def _short_rows(
+    path: Path, text: TextIO, separator: str, is_padded: bool, start: int, width: int
+) -> list[str]:
+    """A cell that is lost in the middle of a row moves all after it. Titles and notes are far shorter."""
+    csv.field_size_limit(2**30)
+    rows = csv.reader(text, delimiter=separator, skipinitialspace=is_padded)
+    short = [rows.line_num for row in islice(rows, start, None) if width / 2 < len(row) < width and any(row)]
+    if not short:
+        return []
+    lines = ", ".join(map(str, short[:5])) + (f" and {len(short) - 5:,} more" if short[5:] else "")
+    return [
+        f"{path.name} has fewer cells than its header on line {lines}. The last columns count as missing "
+        "there; if an earlier cell was lost, put it back."
+    ]
 
 
 def _header_row(path: Path, rows: Sequence[Sequence[str]]) -> int:

@@ -207,3 +207,9 @@ def test_a_stray_semicolon_does_not_split_a_single_column(folder):
     texts = ["fine", "good; cheap", "bad", "slow", "so; so", "late", "broken"]
     table = read_table(folder({"t.csv": "\n".join(["review", *texts])}) / "t.csv")
     assert table.cells.to_dict("list") == {"review": texts}
+
+
+def test_a_row_with_too_few_cells_is_named_and_one_with_an_empty_cell_is_not(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("y,a,b\n1,2,3\n1,2,\n1,3\n1,2,3\n\nA note\n")
+    assert "fewer cells than its header on line 4. " in " ".join(read_table(path).notices)
