@@ -1,6 +1,6 @@
 """The one table that names the plug-ins. The commands hand it to the engine, which imports none of them."""
 
-from eventflow.agents.researcher import agent_for
+from eventflow.agents.researcher import agent_for, logins_for
 from eventflow.compute.interface import Cluster, Sandbox
 from eventflow.core.options import Options
 from eventflow.repository.kind import RepositoryKind
@@ -23,4 +23,5 @@ PLUGINS = Plugins(
     researchers=(agent_for, model_for),
     floor_setters=(baseline_for, floor_for),
     connect_cluster=_connect_ray,
+    logins=logins_for,
 )

@@ -52,6 +52,7 @@ def shell(tmp_path, monkeypatch):
 def test_the_commands_of_a_page_work_in_their_order(page, shell):
     lines = commands(page)
     assert not re.search(r"\bray\b", " ".join(lines)), "Ray may start only where tests/cluster isolates it"
+    assert "--agent" not in " ".join(lines), "a coding agent may start only where tests/agents isolates it"
     if not re.match(r"eventflow (run|task|team|suite)|python -m bench", lines[0]):
         shell("eventflow run sales.csv --target revenue")
     for line in lines:

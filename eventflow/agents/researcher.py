@@ -52,9 +52,6 @@ class AgentResearcher(ConversingResearcher):
         self._running: set[asyncio.Task[None]] = set()
         self._unfit: Failure | None = None
 
-    def private_paths(self) -> list[Path]:
-        return self._agent.login_paths()
-
     def prepare(self, sandbox: Sandbox, scratch: Path) -> list[str]:
         agent = self._agent
         self._program, version = checks.installed(agent, sandbox, scratch)
@@ -188,6 +185,13 @@ def agent_for(options: Options, team: Team, run_key: str | None) -> Researcher |
     if run_key is not None:
         _check_options(agent, options, team)
     return AgentResearcher(agent, options, team)
+
+
+def logins_for(options: Options) -> list[Path]:
+    """Those of every agent, as a run can be handed from one to another."""
+    if options.agent is None:
+        return []
+    return [path for agent in AGENTS.values() for path in agent().login_paths()]
 
 
 def _check_options(agent: Agent, options: Options, team: Team) -> None:

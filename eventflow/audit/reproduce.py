@@ -79,7 +79,7 @@ def reproduce(
         home = RunFolder(Path(temp).resolve())
         task, _, _ = checked_task(plugins, source or history.state().task.source, options, home.path, setup)
         options = replace(options, python=options.python or task.python)
-        sandbox = make_sandbox(task, options, home.path, [], trusted=trusted)
+        sandbox = make_sandbox(plugins, task, options, home.path, [], trusted=trusted)
         sandbox = replace(sandbox, hidden=(*sandbox.hidden, str(history.path.resolve())))
         with History(Database.create(home.database), home) as scratch:
             history.blobs.copy_to(scratch.blobs, trees.reachable(history.blobs, needed))

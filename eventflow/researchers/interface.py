@@ -46,10 +46,6 @@ class Researcher(Protocol):
     async def take_turn(self, turn: TurnView) -> None:
         """Record the answer to the open turn. The call is cancelled if the answer is no longer wanted."""
 
-    def private_paths(self) -> list[Path]:
-        """Files of its own, such as a login, that no command may see."""
-        return []
-
     def prepare(self, sandbox: Sandbox, scratch: Path) -> list[str]:
         """Check whatever it runs, before any turn. Returns notices for the user, or raises EventflowError.
 

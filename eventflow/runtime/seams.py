@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from eventflow.compute.interface import Cluster, Sandbox
 from eventflow.core.errors import EventflowError
@@ -23,6 +24,7 @@ class Plugins:
     researchers: tuple[ResearcherFor, ...]  # Those that the options choose.
     floor_setters: tuple[FloorFor, ...]  # Those that a task brings with it.
     connect_cluster: Callable[[Options, Sandbox], Cluster]
+    logins: Callable[[Options], list[Path]]  # Of researchers. No code of a run may see them.
 
     def researcher(self, options: Options, team: Team, run_key: str | None) -> Researcher | None:
         """The one that the options choose, if they choose any."""

@@ -86,11 +86,9 @@ def prepare(
     researchers = _researchers_in_order(plugins, chosen, task, source, options, inheritance)
     notices = list(task.notices) if earlier is None else []
     sandbox = make_sandbox(
-        task, options, folder.path, notices, trusted=chosen is None and inheritance is None
+        plugins, task, options, folder.path, notices, trusted=chosen is None and inheritance is None
     )
     notices += sandbox_notices(options.sandbox, sandbox)
-    if chosen:
-        sandbox = replace(sandbox, hidden=(*sandbox.hidden, *map(os.path.realpath, chosen.private_paths())))
     if chosen and not idle:
         notices += chosen.prepare(sandbox, folder.cache / "temp")
     if not options.ray:  # A cluster tries the GPUs of each slot.
@@ -208,7 +206,9 @@ async def _windows(researcher: Researcher) -> dict[str, int]:
         await researcher.close()
 
 
-def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *, trusted: bool) -> Sandbox:
+def make_sandbox(
+    plugins: Plugins, task: Task, options: Options, home: Path, notices: list[str], *, trusted: bool
+) -> Sandbox:
     """Code is `trusted` if only eventflow and the task's author wrote it. Nothing else runs unconfined."""
     mode = choose_mode(options.sandbox)
     if mode is None and not trusted:
@@ -225,15 +225,29 @@ def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *
         if name not in os.environ:
             notices.append(f"--pass-env {name} passes nothing, as that variable is not set.")
     other_runs = [home.parent] if home.parent.name == "runs" else []
+    logins = plugins.logins(options)
+    _refuse_logins_in(task, logins)
     plain = Sandbox(
         mode=mode or "none",
         python=options.python or sys.executable,
         network=options.network,
         mounts=options.mounts,
-        hidden=tuple(str(path.resolve()) for path in (home, *other_runs)),
+        hidden=tuple(str(path.resolve()) for path in (home, *other_runs, *logins)),
         pass_env=options.pass_env,
     )
     return sandbox_for(task, plain)
+
+
+def _refuse_logins_in(task: Task, logins: list[Path]) -> None:
+    """Hiding would not help there: these folders are copied into the log, or always shown to commands."""
+    folders = [task.start, task.data, task.inputs, *(Path(target) for _, target in task.links)]
+    for login in filter(Path.exists, logins):
+        for folder in filter(None, folders):
+            if login.resolve().is_relative_to(folder.resolve()):
+                raise EventflowError(
+                    f"A coding agent keeps its login in {login}, and the researcher can read {folder}. "
+                    "Move the one out of the other."
+                )
 
 
 def with_absolute_paths(options: Options) -> Options:

@@ -53,7 +53,7 @@ def predict(
         for notice in new.notices:
             notify(notice)
         members = _Members(
-            history, state, _sandbox(history, state, load_package(package), origin, temp), temp
+            history, state, _sandbox(plugins, history, state, load_package(package), origin, temp), temp
         )
         known = None
         shares = {}
@@ -125,11 +125,13 @@ def _is_the_baselines(state: RunState, member: Candidate) -> bool:
     return researchers == {"baseline"}
 
 
-def _sandbox(history: History, state: RunState, task: Task, origin: Path, temp: Path) -> Sandbox:
+def _sandbox(
+    plugins: Plugins, history: History, state: RunState, task: Task, origin: Path, temp: Path
+) -> Sandbox:
     """Hides the run and the user's own tables."""
     # An export may come from anyone, so its recorded sandbox options are not used.
     options = state.options if history.folder else Options()
-    sandbox = make_sandbox(task, options, temp, [], trusted=state.researcher.sets_floor)
+    sandbox = make_sandbox(plugins, task, options, temp, [], trusted=state.researcher.sets_floor)
     hidden = [
         str(path.resolve()) for path in (history.path, competition_folder(origin) or origin, key_file())
     ]
