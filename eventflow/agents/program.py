@@ -65,7 +65,7 @@ class Program:
 
     def _sandbox(self, with_login: bool) -> Sandbox:
         login = [os.path.realpath(path) for path in self.agent.login_paths()]
-        mounts = [str(self.path), *filter(None, map(os.environ.get, _CERTIFICATES))]
+        mounts = list(filter(None, map(os.environ.get, _CERTIFICATES)))
         hidden = [path for path in self.commands_sandbox.hidden if path not in login]
         if with_login:
             mounts += login
@@ -74,6 +74,8 @@ class Program:
             python=sys.executable,
             network=True,
             mounts=tuple(mounts),
+            # Unlike a mount, this is shown even in a hidden folder, such as the task's own repository.
+            links=(("program", str(self.path)),),
             hidden=tuple(hidden),
         )
 

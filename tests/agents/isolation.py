@@ -32,9 +32,10 @@ env -i HOME="$0" PATH="$0/bin" LANG=C.UTF-8 "$@"
 
 
 def run_isolated(*command, **settings):
+    helpers = {name: shutil.which(name) for name in ("bwrap", "git")}
     with tempfile.TemporaryDirectory() as home:
         Path(home, "bin").mkdir()
-        for name, program in (PROGRAMS | {"bwrap": shutil.which("bwrap")}).items():
+        for name, program in (PROGRAMS | helpers).items():
             if program:
                 Path(home, "bin", name).symlink_to(program)
         return subprocess.run(

@@ -34,6 +34,7 @@ from tests.harness import (
     unique_sleep,
     wait_for,
 )
+from tests.repository.repos import MEASURE, attempt, bash, edit, git, repository
 
 KEY = "sk-made-up-4f9a1c7e2b8d6035"
 LOGIN = "made-up-login-93b1e7c05a2d48f6"
@@ -94,7 +95,7 @@ def research(agent, toy, out, service, *options, code=0):
 def assert_replays(run):
     cli("verify", run)
     checked = json.loads(cli("replay", run, "--check", "--json").stdout)
-    assert checked["prompts"] and not checked["drifted"]
+    assert checked["decisions"] and checked["prompts"] and not (checked["drifted"] or checked["notes"])
 
 
 def results_in(request):
@@ -139,6 +140,32 @@ def test_it_makes_stages_and_chooses_where_to_go_on(agent, toy, out):
     assert (status["cost"] is not None) == (agent == "claude-code")  # Codex reports none.
     assert not any(out.glob("cache/temp/*"))
     assert_replays(out)
+
+
+def test_it_improves_a_repository_whose_code_never_sees_the_login(agent, login, tmp_path, monkeypatch):
+    repo = repository(
+        tmp_path / "repo", {"CLAUDE.md": "for the user's agent", "AGENTS.md": "for the user's agent"}
+    )
+    monkeypatch.chdir(repo)
+    prying = f"import os\nassert not os.path.exists({str(login)!r})\nLR = 4"
+    acts = [
+        attempt(edit("LR = 1", "LR = 0.5")),
+        attempt(
+            call("reapply"), edit("LR = 0.5", prying), bash("echo changed > README.md"), summary="Raise LR"
+        ),
+    ]
+    options = ["--edit", "train.py", "--max-calls", 2, "--mount", Path.home(), "--json"]
+    with AgentService(acts) as service:
+        status = json.loads(cli("run", ".", *MEASURE, *words(agent, service), *options).stdout)
+    assert (status["stages"], status["best"]["score"]) == (2, 2.5)
+    assert "val_loss: 20.0" in results_in(service.requests[1])[1]
+    assert "for the user's agent" not in "".join(service.bodies)
+    (run,) = repo.glob("runs/*/events.db")
+    cli("commit", run.parent, "--branch", "better")
+    assert git(repo, "diff", "--name-only", "main", "better") == "train.py"
+    assert git(repo, "status", "--porcelain") == ""
+    cli("reproduce", run.parent)
+    assert_replays(run.parent)
 
 
 def test_it_is_steered_rewound_killed_resumed_and_stopped(agent, toy, out):
@@ -244,6 +271,7 @@ def test_it_gets_no_private_file_by_a_tool_or_by_naming_it(agent, login, toy, ou
         assert secret not in sent
     assert not ran.exists()
     assert len(events_of(out, ev.CommandRequested)) == 1
+    assert_replays(out)
 
 
 @pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
