@@ -30,6 +30,7 @@ class JobSpec(TypedDict):
     cwd: str
     env: dict[str, str]
     timeout_ms: int
+    grace_s: NotRequired[float]  # At most GRACE_S, which is the default.
     cpus: NotRequired[list[int]]
     low_priority: NotRequired[bool]
     in_bwrap: NotRequired[bool]
@@ -113,6 +114,7 @@ class _ProcessTree:
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: None)
         self._wrappers = 2 if job.get("in_bwrap") else 0  # bwrap itself, and its init process.
+        self._grace_s = job.get("grace_s", GRACE_S)
         self._signalled = False
         self.exit_code: int | None = None
         self._pid = os.fork()
@@ -140,7 +142,7 @@ class _ProcessTree:
         warned = self._command_pids()
         send(signal.SIGTERM, *warned)
         send(signal.SIGCONT, *warned)
-        kill_at = time.monotonic() + GRACE_S
+        kill_at = time.monotonic() + self._grace_s
         while self._reap() and self._command_pids() and time.monotonic() < kill_at:
             self._sleep(0.03)
         # The command's processes are killed before bwrap's, so that those collect their CPU time.
