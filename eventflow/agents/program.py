@@ -49,6 +49,8 @@ class Program:
         # A supervisor gives its job no standard input, so a shell opens one.
         argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', stdin, str(self.path), *invocation.arguments]
         job = JobSpec(argv=argv, cwd=str(empty), env=env | invocation.variables, timeout_ms=_YEAR_MS)
+        if not with_login:  # Only a login that is being renewed is worth waiting for. Codex takes 2 s to end.
+            job["grace_s"] = 0
         confine(job, self._sandbox(with_login), writable, str(temp), devices=())
         return job
 

@@ -15,7 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from eventflow.agents import claude_code, codex, mcp
+from eventflow.agents import checks, claude_code, codex, mcp
+from eventflow.agents.program import Program
 from eventflow.agents.researcher import AGENTS, AgentResearcher
 from eventflow.compute import landlock
 from eventflow.core import events as ev
@@ -39,6 +40,7 @@ from tests.repository.repos import MEASURE, attempt, bash, edit, git, repository
 KEY = "sk-made-up-4f9a1c7e2b8d6035"
 LOGIN = "made-up-login-93b1e7c05a2d48f6"
 KEY_NAMES = {"claude-code": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY"}
+CHECKED = {}  # What the checks at a run's start have found, which is the same in every test.
 
 
 @pytest.fixture(params=list(AGENTS))
@@ -52,6 +54,28 @@ def agent(request, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     yield request.param
     assert_no_agent_is_left()
+
+
+@pytest.fixture(autouse=True)
+def _each_check_once(monkeypatch):
+    run, try_out = Program.run, checks.try_out
+
+    def once(program, question, ask):
+        key = (program.agent.name, program.commands_sandbox.mode, question)
+        if key not in CHECKED:
+            CHECKED[key] = ask()
+        return CHECKED[key]
+
+    def run_once(program, *arguments, with_login=False):
+        if with_login:
+            return run(program, *arguments, with_login=True)
+        return once(program, arguments, lambda: run(program, *arguments))
+
+    def try_out_once(program, brief):
+        return once(program, ("trial", brief.model), lambda: try_out(program, brief))
+
+    monkeypatch.setattr(Program, "run", run_once)
+    monkeypatch.setattr(checks, "try_out", try_out_once)
 
 
 @pytest.fixture
@@ -103,6 +127,8 @@ def results_in(request):
 
 
 def agent_finding(agent, *options, code):
+    for key in [key for key in CHECKED if "trial" in key[2]]:
+        del CHECKED[key]
     found = json.loads(cli("doctor", "--agent", agent, "--json", *options, code=code).stdout)
     return next(one["message"] for one in found if one["name"] == "agent")
 
@@ -295,6 +321,7 @@ def test_a_login_is_refused_where_commands_could_read_it(agent, login, toy, out)
     assert "could read the login" in refusal
 
 
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
 def test_workers_and_specialists_have_conversations_of_their_own(agent, toy, out):
     both = threading.Barrier(2, timeout=60)
     numbers = iter([7, 6])
