@@ -8,6 +8,7 @@ With neither, the interval is widened for the number of tries.
 from __future__ import annotations
 
 import math
+import re
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from eventflow.core.state import RunState
 
 _ALPHA = 0.05
+_REPLACED_SEED = re.compile(r" \d+ to \d+$")  # As `runtime/seeds.py` records it.
 _PAIRS_FOR_THEIR_OWN_ERROR = 4  # With fewer, the noise that the run has pooled is the better estimate.
 _CASES_FOR_CERTAINTY = 6  # By the sign test, this many that all agree are more than luck.
 _MANY = 1_000  # Degrees of freedom for a standard error that is taken as given.
@@ -149,14 +151,19 @@ def weigh(state: RunState) -> Claim | None:
     if noise.repeats(state) > 1 and not noise.is_deterministic(state):
         return _on_seeds(state, claim, best, floor)
     if noise.is_deterministic(state) and not scores_of(closing_duel(state).own):
-        return replace(claim, doubt="too_few_measurements")
+        return _unmeasured(state, claim)
     return _on_rows(state, claim, best, floor)
+
+
+def _unmeasured(state: RunState, claim: Claim) -> Claim:
+    ours = closing_duel(state).own
+    return replace(claim, doubt="failed_again" if ours and not scores_of(ours) else "too_few_measurements")
 
 
 def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
     pairs = closing_duel(state).pairs()
     if not pairs or state.noise.degrees < 2:
-        return replace(claim, doubt="too_few_measurements")
+        return _unmeasured(state, claim)
     on_holdout = all(sample.holdout is not None for pair in pairs for sample in pair)
     ours = [_figure(one, on_holdout) for one, _ in pairs]
     theirs = [_figure(other, on_holdout) for _, other in pairs]
@@ -169,7 +176,11 @@ def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim
         if len(pairs) > 1:
             error = max(error, standard_error(gains))
         margin = t_quantile(state.noise.degrees) * error
-    if ignores_the_seed(state):
+    edits = [edit for stage in stages_above_floor(state) for edit in stage.card.seed_edits]
+    if "{seed}" not in (state.task.rebuild or "") and any(map(_REPLACED_SEED.search, edits)):
+        # The floor has a seed of its own, so its spread may be mere jitter, as on a GPU.
+        return replace(claim, doubt="seed_changed")
+    if edits or ignores_the_seed(state):
         # Its one score may be the luckiest of as many draws from the floor's spread as there were tries.
         spread = max(standard_error(theirs) * math.sqrt(len(theirs)), noise.std_dev(state))
         margin = math.hypot(margin, t_quantile(_MANY, _ALPHA / state.tries) * spread)

@@ -88,7 +88,7 @@ def test_the_users_own_tests_pass_over_a_run_in_the_repository(repo):
     write(repo, {"test_model.py": "def test_model(): pass\n"})
     floor(repo, repo / "runs/one", *MEASURE)
     collect = [sys.executable, "-m", "pytest", "-q", "-p", "no:eventflow"]
-    assert "1 passed" in subprocess.run(collect, cwd=repo, capture_output=True, text=True).stdout
+    assert subprocess.run(collect, cwd=repo, capture_output=True).returncode == 0
 
 
 def test_no_training_runs_without_need(repo, out):
@@ -156,7 +156,7 @@ def test_uncommitted_work_is_measured_and_becomes_a_commit_of_its_own(tmp_path, 
     assert state_of(out).task.origin.uncommitted == ("old.py", "train.py")
     moved = top.rename(tmp_path / "moved")
     assert "--repo" in cli("commit", out, "--branch", "b", code=2).stderr
-    cli("commit", out, "--branch", "b", "--repo", moved)
+    assert "untracked rate.py," in cli("commit", out, "--branch", "b", "--repo", moved).stdout
     first = git(moved, "diff", "--name-status", "main", "b~").split()
     assert first == ["D", "sub/old.py", "A", "sub/rate.py", "M", "sub/train.py"]
     assert git(moved, "show", "b:sub/rate.py") == "LR = 4"
@@ -230,6 +230,12 @@ def test_a_program_that_only_the_users_path_finds_is_found(repo, out, tmp_path, 
     floor(repo, out, "--command", "mylang run", "--metric", "n", "--maximize")
     assert state_of(out).best.score == 4
 
+    write(repo, {"run.sh": "mylang run"})
+    printed = floor(repo, tmp_path / "next", "--command", "sh run.sh", "--metric", "n", "--maximize", code=1)
+    assert f"add --mount {tool}/bin --mount {tool}/lib" in printed.stdout
+    cli("resume", tmp_path / "next", "--mount", tool / "bin", "--mount", tool / "lib")
+    assert state_of(tmp_path / "next").best.score == 4
+
 
 @pytest.mark.parametrize(
     ("options", "words"),
@@ -264,6 +270,19 @@ def test_task_new_writes_the_options_down(repo, out, tmp_path):
     assert "LR = 2" in git(repo, "show", "b:train.py")
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('```toml\ncommand = "true"', "not valid TOML"),
+        ('edit = ["train.py"]\nmetric = "n"', "how to run one experiment"),
+        ('command = "true"\ndirection = "min"', 'direction = "minimize"'),
+    ],
+)
+def test_a_slip_in_task_toml_is_named(tmp_path, out, text, words):
+    write(tmp_path / "t", {"task.toml": text})
+    assert words in cli("run", tmp_path / "t", "--out", out, "--check", "true", code=2).stderr
+
+
 def test_a_run_from_another_takes_no_change_to_what_is_now_protected(tmp_path, out):
     files = {"train.py": "LR = 1\n", "eval.py": "from train import LR\nprint(f'n={8 / LR}')\n"}
     repo = repository(tmp_path / "repo", files)
@@ -274,6 +293,67 @@ def test_a_run_from_another_takes_no_change_to_what_is_now_protected(tmp_path, o
     assert column(tmp_path / "next", "SELECT score FROM stages") == [4, 2]
     cli("commit", tmp_path / "next", "--branch", "b")
     assert git(repo, "diff", "--name-only", "main", "b") == "train.py"
+
+
+def test_an_earlier_runs_work_is_a_commit_of_its_own_with_its_deletions(tmp_path, out):
+    repo = repository(tmp_path / "repo", {"old.py": ""})
+    with Scripted(
+        [attempt(bash("rm old.py"), edit("LR = 1", "LR = 2")), attempt(edit("= 2", "= 4"))]
+    ) as server:
+        research(repo, out, server, *MEASURE, "--max-calls", 1)
+        research(repo, tmp_path / "next", server, *MEASURE, "--max-calls", 1, "--from", out)
+    assert "stash" not in cli("commit", tmp_path / "next", "--branch", "b").stdout
+    assert "an earlier run" in git(repo, "log", "-1", "--format=%s", "b~")
+    assert git(repo, "diff", "--name-status", "main", "b~").split() == ["D", "old.py", "M", "train.py"]
+    seeds = [{one.seed for one in events_of(run, ev.Measured)} for run in (out, tmp_path / "next")]
+    assert seeds[0].isdisjoint(seeds[1])
+    assert "Name a later stage" in cli("reject", out, "--at", "stage:1", "-m", "no", code=2).stderr
+
+
+def test_settings_count_as_code_even_if_the_command_saves_them_again_or_finds_them_itself(tmp_path, out):
+    train = (
+        "import glob, json\nrate = json.load(open('rate.json'))\njson.dump(rate, open('rate.json', 'w'))\n"
+        "print('val_loss:', 8 / rate / len(glob.glob('conf/*')))\n"
+    )
+    repo = repository(tmp_path / "repo", {"train.py": train, "rate.json": "1", "conf/a.yaml": ""})
+    with Scripted([attempt(edit("1", "2", "rate.json")), attempt(bash("touch conf/b.yaml"))]) as server:
+        research(repo, out, server, *MEASURE, "--max-calls", 2, "--repeats", 1)
+    assert column(out, "SELECT score FROM stages") == [8, 4, 2]
+
+
+def test_another_fixed_seed_is_not_claimed_where_runs_jitter(tmp_path, out):
+    train = (
+        "import os, random\nrandom.seed(0)\nprint('val_loss:', random.random() + os.urandom(1)[0] / 1e5)\n"
+    )
+    with Scripted([attempt(edit("seed(0)", "seed(1)"))]) as server:
+        status = research(
+            repository(tmp_path / "r", {"train.py": train}), out, server, *MEASURE, "--max-calls", 1
+        )
+    assert status["stages"] == 2 and status["claim"]["verdict"] == "unclear"
+    assert "fixed_seed" in [caution["kind"] for caution in status["cautions"]]
+
+
+def test_neither_a_trials_output_nor_a_file_that_a_comment_names_is_code(repo, out):
+    logs = edit("LR = 1", "LR = 2; open('history.csv', 'a').write('1')  # See NOTES.md")
+    acts = [attempt(logs, bash("echo n > NOTES.md; python -S train.py")), attempt(logs)]
+    with Scripted(acts) as server:
+        research(repo, out, server, *MEASURE, "--max-calls", 2, "--repeats", 1)
+    assert "a trial of yours" in text_of(server.requests[1])
+    cli("commit", out, "--branch", "b")
+    assert git(repo, "diff", "--name-only", "main", "b") == "train.py"
+
+
+def test_a_command_that_names_the_original_is_refused(repo, out):
+    options = ["--command", f"cd {repo} && python train.py", *MEASURE[2:]]
+    assert "as a relative path" in floor(repo, out, *options, code=2).stderr
+
+
+def test_the_remedy_for_a_read_only_folder_works(tmp_path, out):
+    repo = repository(tmp_path / "repo", {".gitignore": "models/\n"})
+    write(repo, {"models/m.pt": "x" * (2 << 20)})
+    options = ["--command", "echo new > models/m.pt && python -S train.py", *MEASURE[2:]]
+    assert "With --edit models/" in floor(repo, tmp_path / "first", *options, code=1).stdout
+    assert "may change 3 files" in floor(repo, out, *options, "--edit", "models/").stderr
 
 
 def test_an_autoresearch_repository_runs_as_it_is(tmp_path, out):
@@ -302,6 +382,9 @@ def test_an_openevolve_folder_runs_as_it_is_in_the_sandbox(tmp_path, out):
     assert "Make the value large." in text_of(server.requests[0])
     assert (claim["gain"], claim["basis"]) == (0.5, "self-reported")
     assert sorted(os.listdir(folder)) == sorted(files)
+
+    write(folder, {"evaluator.py": "def evaluate(path): return {'combined_score': 0.0, 'error': 'no data'}"})
+    assert "reported an error: no data" in floor(folder, tmp_path / "next", code=1).stdout
 
 
 def test_the_built_in_example_improves_with_its_learning_rate(out):

@@ -10,6 +10,7 @@ from eventflow.tasks.package import PASS_THE_SEED
 
 _DOUBTS = {
     "too_few_measurements": "too few new measurements confirm that. Resume with a larger --time",
+    "failed_again": "it failed whenever it was measured again. `eventflow reject` withdraws it",
     "measured_once": "each was measured once, so that may be luck. Resume with --repeats 5 to find out",
     "seed_changed": "a fixed seed was changed on the way, and that alone can move the score",
 }
@@ -67,5 +68,5 @@ def noise_sentence(state: RunState) -> str | None:
         return f"The score did not depend on the seed, so each candidate was measured once. {PASS_THE_SEED}"
     if is_noisy(state):
         noise = format_error(std_dev(state))
-        return f"From seed to seed, one measurement has a standard deviation of {noise}."
+        return f"From run to run, one measurement has a standard deviation of {noise}."
     return None
