@@ -1,7 +1,7 @@
 """Measure eventflow beside its peers, and print the tables of docs/performance.md.
 
     pip install -e '.[bench]'
-    python -m bench.run [log | snapshots | product | monitor | growth ...]
+    python -m bench.run [log | snapshots | product | agents | monitor | growth ...]
 
 It needs 15 GB in TMPDIR, which must be a real disk. A peer that is not installed is reported as missing.
 On a slow machine, repeats and long runs are cut short, and their rows say how far they came.
@@ -26,6 +26,7 @@ SECTIONS = {
     "log": "logs",
     "snapshots": "snapshots",
     "product": "product",
+    "agents": "agents",
     "monitor": "monitor",
     "growth": "growth",
 }
