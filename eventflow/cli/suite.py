@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.defaults import CommandWithDefaults
 from eventflow.cli.output import print_notice, print_result
 from eventflow.core.units import format_duration, format_score
 
-# These say where the runs go. All other options shape the results, and must stay as they were.
+# These say where the runs and their news go. All other options shape the results, and must stay as they were.
 _PLACEMENT_OPTIONS = (
     "base_url",
     "price",
@@ -23,10 +24,11 @@ _PLACEMENT_OPTIONS = (
     "pass_env",
     "sandbox",
     "ray",
+    "hook",
 )
 
 
-class _Suite(click.Command):
+class _Suite(CommandWithDefaults):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The runs are given their options as they were typed."""
         ctx.meta["typed"] = self.make_parser(ctx).parse_args(list(args))[0]
@@ -38,10 +40,10 @@ class _Suite(click.Command):
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The suite's folder."
 )
-@p.option("--seeds", type=click.IntRange(1, 1000), help="Runs of each task.  [default: 1]")
-@p.option("--seed", type=click.IntRange(0, 2**31 - 1001), help="The first seed.  [default: 0]")
-@p.option("--cpus-per-run", type=click.IntRange(1), help="[default: an even part of --cpus]")
-@p.option("--gpus-per-run", type=click.IntRange(0), help="[default: 1, if there are GPUs]")
+@p.option("--seeds", type=p.whole_number(1, 1000), help="Runs of each task.  [default: 1]")
+@p.option("--seed", type=p.whole_number(0, 2**31 - 1001), help="The first seed.  [default: 0]")
+@p.option("--cpus-per-run", type=p.whole_number(1), help="[default: an even part of --cpus]")
+@p.option("--gpus-per-run", type=p.whole_number(0), help="[default: 1, if there are GPUs]")
 @p.option(
     "--leaderboards",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -49,10 +51,12 @@ class _Suite(click.Command):
     help="MLE-bench's folder mlebench/competitions, for the medals.",
 )
 @click.option("-m", "--message", "guidance", metavar="TEXT", multiple=True, help="Guidance for every run.")
+@p.notify_option
 @p.model_options
 @p.stop_options
 @p.research_options
 @p.compute_options
+@p.metric_option
 @p.table_options
 @p.json_option
 def suite(
@@ -84,7 +88,7 @@ def suite(
     from eventflow.researchers.model.team import load_team
     from eventflow.runtime import setup
 
-    options = setup.with_absolute_paths(Options(**p.chosen(values | {"guidance": None})))
+    options = setup.with_absolute_paths(Options(**p.chosen(values | {"guidance": None, "hook": None})))
     model_clients(options, load_team(options.team), "")  # Fail now if every run would fail.
     out = out.absolute()
     per_run = (cpus_per_run, gpus_per_run)
@@ -98,11 +102,11 @@ def suite(
         shares = suites.local_shares(cpus, gpus, per_run, len(entries))
     rows = {entry: results.pending_row(entry) for entry in entries}
 
-    def notify(entry: suites.Entry, text: str) -> None:
+    def notify(entry: suites.SuiteRun, text: str) -> None:
         done = sum(row.state != "pending" for row in rows.values())
         _progress(f"[{done}/{len(rows)}] {entry.task}, seed {entry.seed}: {text}")
 
-    def settled(entry: suites.Entry) -> None:
+    def settled(entry: suites.SuiteRun) -> None:
         first = next(one for one in entries if one.task == entry.task)
         row = results.read_row(entry, first, leaderboards)
         rows[entry] = row
@@ -147,7 +151,7 @@ def _run_flags(values: dict[str, Any]) -> tuple[list[str], list[str], dict[str, 
             continue
         if name not in _PLACEMENT_OPTIONS:
             settings[flag] = without_secrets(dict(value) if name == "model_options" else value, named=True)
-        # A value that came from the environment reaches the runs in the same way.
+        # A value that came from the environment or eventflow.toml reaches the runs in the same way.
         if ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
             typed = ctx.meta["typed"][name]
             if typed is True:

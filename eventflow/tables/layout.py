@@ -14,12 +14,16 @@ import pandas as pd
 from eventflow.tables import numbers
 
 SPACES = " "  # As a separator, any run of spaces.
+FENCE = "```"  # It ends a table that was pasted from Markdown.
 SUMMARY = r"(?i)(grand )?(totals?|sum|average|mean):?"
 
 
 def split_head(head: str, may_use_spaces: bool) -> tuple[str, list[list[str]]]:
     """The separator of a file's first lines, and their cells."""
-    readings = {mark: list(csv.reader(io.StringIO(head, newline=""), delimiter=mark)) for mark in "\t;,|"}
+    readings = {
+        mark: list(csv.reader(io.StringIO(head, newline=""), delimiter=mark, skipinitialspace=True))
+        for mark in "\t;,|"
+    }
     if may_use_spaces:
         lines = (line.strip() for line in head.splitlines())
         spaced = list(csv.reader(lines, delimiter=SPACES, skipinitialspace=True))
@@ -94,6 +98,8 @@ def first_cell(row: pd.Series) -> str:
 
 def ends_in_note(cells: pd.DataFrame) -> bool:
     """A note is a few words alone in a row, and an empty row separates the notes from the table."""
+    if first_cell(cells.iloc[-1]) == FENCE:
+        return True
     if " " not in first_cell(cells.iloc[-1]):
         return False
     filled = cells.tail(50).apply(lambda column: column.str.strip() != "").sum(axis=1)
