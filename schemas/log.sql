@@ -79,7 +79,27 @@ SELECT g.seq,
     g.payload ->> '$.since_seq' AS since_seq,
     EXISTS (SELECT 1 FROM run_info AS r WHERE r.network AND r.seq < g.seq) AS network,
     g.payload ->> '$.stage' IN (SELECT stage FROM withdrawals) AS withdrawn,
-    coalesce(g.payload ->> '$.std_error', e.payload ->> '$.evidence.std_error') AS std_error
+    coalesce(g.payload ->> '$.std_error', e.payload ->> '$.evidence.std_error') AS std_error,
+    -- Cost and time count from the worker's previous stage, or else from its first branch.
+    (SELECT iif(count(*) = count(m.payload ->> '$.spend.cost'), round(total(m.payload ->> '$.spend.cost'), 9), NULL)
+        FROM events AS m
+        WHERE m.type IN ('model_replied', 'model_failed') AND m.worker = g.worker
+        AND m.payload ->> '$.spend' IS NOT NULL AND m.seq < g.seq AND m.seq > coalesce((
+            SELECT p.seq FROM events AS p WHERE p.type = 'gate_decided' AND p.worker = g.worker
+            AND p.seq < g.seq AND p.payload ->> '$.accepted' ORDER BY p.seq DESC LIMIT 1), 0)) AS cost,
+    ((g.payload ->> '$.clock_ms') - coalesce((
+        SELECT p.payload ->> '$.clock_ms' FROM events AS p WHERE p.type = 'gate_decided' AND p.worker = g.worker
+        AND p.seq < g.seq AND p.payload ->> '$.accepted' ORDER BY p.seq DESC LIMIT 1
+    ), (
+        SELECT b.payload ->> '$.clock_ms' FROM events AS b WHERE b.type = 'branch_opened' AND b.worker = g.worker
+        ORDER BY b.seq LIMIT 1
+    ))) / 1000.0 AS seconds,
+    (SELECT iif(payload ->> '$.setup.task.direction' = 'maximize', 1, -1) FROM events WHERE seq = 1)
+    * (coalesce(g.payload ->> '$.score', e.payload ->> '$.evidence.score') - (
+        SELECT coalesce(p.payload ->> '$.score', pe.payload ->> '$.evidence.score')
+        FROM events AS p JOIN events AS pe ON pe.seq = p.payload ->> '$.evaluation_seq'
+        WHERE p.type = 'gate_decided' AND p.seq < g.seq AND p.payload ->> '$.stage' = g.payload ->> '$.parent'
+        ORDER BY p.seq DESC LIMIT 1)) AS gain
 FROM events AS g JOIN events AS e ON e.seq = g.payload ->> '$.evaluation_seq'
 WHERE g.type = 'gate_decided' AND g.payload ->> '$.accepted';
 
