@@ -56,6 +56,9 @@ class Promises:
         self.longest_command_ms = 0
         self.blend_owed = False
         self.reruns_owed = set()
+        self.findings = {}
+        self.redirects = set()  # Branches, since the run last ended.
+        self.scored_branches = set()
 
     @property
     def options(self):
@@ -93,6 +96,7 @@ class Promises:
         self._keep_the_final_answer(event)
         self._keep_measurements(event)
         self._keep_withdrawals(event)
+        self._keep_the_search(event)
         if event.worker:
             self._keep_the_workspace(event, self.workers[event.worker])
             self._keep_calls(event, self.workers[event.worker])
@@ -194,7 +198,7 @@ class Promises:
         match event:
             case ev.StagesWithdrawn() if event.stages:
                 self.withdrawn.update(event.stages)
-                orphans = {stage for stage, parent in self.parents.items() if parent in self.withdrawn}
+                orphans = {stage for stage, parents in self.parents.items() if parents & self.withdrawn}
                 assert orphans <= self.withdrawn, "a descendant of a withdrawn stage stays"
                 self.since_ms = event.clock_ms
                 self.blend_owed = False
@@ -202,10 +206,27 @@ class Promises:
                 for worker in self.workers.values():
                     worker.to_beat = None
             case ev.BranchOpened():
-                assert event.anchor.stage not in self.withdrawn, "work goes on from a withdrawn stage"
+                parents = {event.anchor.stage, event.second_parent}
+                assert not parents & self.withdrawn, "work goes on from a withdrawn stage"
+                assert (event.action == "combine") == (len(parents - {None}) == 2)
             case ev.GateDecided() if event.accepted:
-                assert event.parent not in self.withdrawn, "a stage is built on a withdrawn one"
-                self.parents[event.stage] = event.parent
+                self.parents[event.stage] = {event.parent, event.second_parent}
+                assert not self.parents[event.stage] & self.withdrawn, "a stage is built on a withdrawn one"
+
+    def _keep_the_search(self, event):
+        match event:
+            case ev.FindingNoted():
+                self.findings[event.topic] = event.text
+            case ev.BranchEnded() if event.lesson and self.workers[event.worker].researcher == "model":
+                self.findings[f"branch {event.branch}"] = event.lesson
+            case ev.BranchOpened() if event.action == "redirect":
+                self.redirects.add(event.branch)
+            case ev.GateDecided() if event.trace[-1].name == "better":
+                self.scored_branches.add(event.branch)
+            case ev.ResearchEnded():
+                challenged = len(self.scored_branches) >= 2 and self.scored_branches & self.redirects
+                assert challenged or event.reason != "converged", "an unchallenged search has converged"
+                self.redirects = set()
 
     def _keep_the_workspace(self, event, worker):
         match event:
@@ -252,8 +273,9 @@ class Promises:
     def _keep_stages(self, event, worker):
         match event:
             case ev.BranchOpened():
-                continued = event.action == "continue" and event.anchor.stage
-                worker.to_beat = self.stages[event.anchor.stage - 1][2] if continued else None
+                parents = () if event.action == "redirect" else (event.anchor.stage, event.second_parent)
+                scores = [self.stages[number - 1][2] for number in parents if number]
+                worker.to_beat = self.prefer(*scores) if scores else None
             case ev.Evaluated():
                 self.evaluated[self.seq] = event
                 usable = event.evidence.valid and event.artifact and not event.task_change
@@ -293,6 +315,8 @@ class Promises:
             self.calls,
             round(self.cost, 6),
         )
+        current = {topic: text for topic, text in self.findings.items() if text}
+        assert {topic: one.text for topic, one in state.findings.items()} == current, "a finding is lost"
         sound = [score for number, (_, _, score) in enumerate(self.stages, 1) if number not in self.withdrawn]
         assert (state.answer is None) == (not sound), "a stage, but no answer"
         if sound:

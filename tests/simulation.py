@@ -51,7 +51,7 @@ def _first_event(rng):
     options |= rng.choice(
         [
             {"time_ms": 60_000},
-            {"max_calls": 40},
+            {"max_calls": rng.choice([40, 40, 100])},
             {"max_cost": 3.0, "time_ms": 300_000},
             {"max_total_tokens": 90_000},
         ]
@@ -62,7 +62,10 @@ def _first_event(rng):
             task |= {"measures_code": True, "baseline": None, "basis": rng.choice(["timed", "self-reported"])}
     if (table or task["baseline"]) and rng.random() < 0.2:
         options |= {"model": "baseline", "team": "solo"}
-    return run_started(task=task, cpus=rng.choice([1, 2, 8]), gpus=rng.choice([0, 0, 2]), **options)
+    first = run_started(task=task, cpus=rng.choice([1, 2, 8]), gpus=rng.choice([0, 0, 2]), **options)
+    team = first.setup.team
+    policy = replace(team.policy, rewinds=rng.random() < 0.9, plateau=rng.choice([1, 5]))
+    return replace(first, setup=replace(first.setup, team=replace(team, policy=policy)))
 
 
 class Simulation:
@@ -366,13 +369,20 @@ class Simulation:
         actions = [do.Bash(command="make"), do.Submit(summary="idea", command="make")]
         return ev.StepProposed(calls=self.calls(actions), idea=self.name())
 
+    def choice(self):
+        rng = self.rng
+        return {
+            "anchor": rng.choice(["current", "start", "best", "stage:1", "stage:99", "event:5", "nonsense"]),
+            "action": rng.choice(["continue", "redirect", "redirect", "combine", "combine", "stop", "stop"]),
+            "combine_with": rng.choice([None, "best", 1, 2, len(self.state.stages), 99]),
+            "plan": "",
+        }
+
     def act(self, worker):
         rng, state = self.rng, self.state
         if worker.turn.request.purpose == "anchor":
-            anchor = rng.choice(["current", "start", "best", "stage:1", "stage:99", "event:5", "nonsense"])
-            return do.ChooseAnchor(
-                anchor=anchor, action=rng.choice(["continue", "redirect"]), bottleneck="", plan=""
-            )
+            return do.ChooseAnchor(**self.choice(), bottleneck="")
+        finish = do.Finish(reason="spent", **rng.choice([{}, self.choice()]))
         jobs = [command.seq for command in state.commands_of(worker)] + list(worker.finished_jobs) + [1]
         options = [
             do.Bash(command="train", cpus=rng.choice([None, 1, 2, 99]), gpus=rng.choice([None, None, 1])),
@@ -383,9 +393,10 @@ class Simulation:
             do.ReadFile(path="train.py"),
             do.Submit(summary="try", command="make"),
             do.Submit(summary="try", command=rng.choice([None, "make"])),
-            do.Finish(reason="spent") if rng.random() < 0.3 else do.Delegate(role="coder", assignment="go"),
+            finish if rng.random() < 0.3 else do.Delegate(role="coder", assignment="go"),
             do.Delegate(role=rng.choice(["analyst", "coder", "nobody"]), assignment="go"),
             do.Report(summary="done"),
+            do.Note(topic=rng.choice(["rate", "Rate", "branch 1"]), finding=rng.choice(["", self.name()])),
         ]
         offered = state.setup.team.roles[worker.turn.request.role].tools
         action = rng.choice([option for option in options if option.tool in offered])

@@ -5,10 +5,10 @@ import hashlib
 import zlib
 from collections.abc import Callable
 
-from eventflow.audit.diff import Pair, contents, git_mode, git_quoted, pairs, unified_diff
 from eventflow.core.state import RunState
 from eventflow.store import trees
 from eventflow.store.blobs import MAX_GET_BYTES, BlobStore, MissingBlobError
+from eventflow.store.diff import Pair, contents, git_mode, git_quoted, pairs, unified_diff
 from eventflow.store.gitignore import gitignored
 from eventflow.store.history import History
 

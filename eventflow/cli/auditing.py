@@ -214,8 +214,8 @@ def diff(run: Path | None, old: str, new: str, worker: str | None, as_patch: boo
     \b
     Example: eventflow diff --from start --to best --patch | git -C my-repository apply
     """
-    from eventflow.audit.diff import diff_trees
     from eventflow.audit.replay import facts, moment
+    from eventflow.store.diff import diff_trees
 
     with p.open_history(run) as history:
         before = moment(history, old, worker)

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta
 
 Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
+Move = Literal["continue", "redirect", "combine", "stop"]
 
 
 class Tool(msgspec.Struct, frozen=True, kw_only=True, tag_field="tool"):
@@ -85,20 +86,33 @@ class Reapply(Tool, frozen=True, kw_only=True, tag="reapply"):
     attempt: Count | None = None
 
 
+class Note(Tool, frozen=True, kw_only=True, tag="note"):
+    """Record a finding or dead end for all branches, in 600 characters. It replaces the one on the same
+    topic, which is a few words; an empty finding removes it."""
+
+    topic: str
+    finding: str
+
+
 class Finish(Tool, frozen=True, kw_only=True, tag="finish"):
-    """End this direction; the run goes on, from a moment that you then choose. reason is what it taught
-    you, in 400 characters. It outlasts a return to an earlier stage, which rolls the notebook back."""
+    """End this branch. reason is what it tried and showed, in 400 characters. Give action, anchor and plan
+    to open the next at once; otherwise you are asked, which costs a call."""
 
     reason: str
+    action: Move | None = None
+    anchor: str | None = None
+    plan: str | None = None
+    combine_with: int | str | None = None
 
 
 class ChooseAnchor(Tool, frozen=True, kw_only=True, tag="choose_anchor"):
     """Choose where research goes on. anchor is current, start, best, stage:N or event:N."""
 
     anchor: str
-    action: Literal["continue", "redirect"]
+    action: Move
     bottleneck: str
     plan: str
+    combine_with: int | str | None = None
 
 
 class Delegate(Tool, frozen=True, kw_only=True, tag="delegate"):
@@ -123,7 +137,7 @@ class Invalid(Tool, frozen=True, kw_only=True, tag="invalid"):
 
 Action = (
     Bash | Job | ReadFile | WriteFile | EditFile | Submit | Recall | Borrow | Finish | ChooseAnchor | Delegate
-    | Report | Reapply | Invalid
+    | Report | Reapply | Note | Invalid
 )  # fmt: skip
 
 

@@ -6,8 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from eventflow.core import events as ev
-from eventflow.core.actions import ChooseAnchor
+from eventflow.core.actions import ChooseAnchor, Finish
 from eventflow.core.budget import share_spent
+from eventflow.core.convergence import lacking
 from eventflow.core.errors import EventflowError
 from eventflow.core.refs import anchor_of, parse_ref, stage_at
 from eventflow.core.researchers import researcher_for
@@ -47,12 +48,15 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
             return opened(trigger=cause, anchor=floor.anchor, action="continue", chosen_by="rule")
         return opened(trigger=cause, anchor=state.start, action="redirect", chosen_by="rule")
     choice = worker.next_branch.choice
-    if choice and (anchor := _chosen_anchor(state, worker, choice)) and anchor.stage not in state.withdrawn:
+    if choice and (anchor := _sound_choice(state, worker, choice)):
+        second_parent = _second_parent(state, choice, anchor)
+        action: Literal["continue", "redirect"] = "redirect" if choice.action == "redirect" else "continue"
         return opened(
             trigger=cause,
             anchor=anchor,
             current=anchor.seq == state.seq,
-            action=choice.action,
+            action="combine" if second_parent else action,
+            second_parent=second_parent,
             chosen_by="model" if researcher.metered else "rule",
             bottleneck=choice.bottleneck,
             plan=choice.plan,
@@ -64,6 +68,48 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
     stage, action = _fallback(state, worker)
     anchor = stage.anchor if stage else state.start
     return opened(trigger=cause, anchor=anchor, action=action, chosen_by="rule")
+
+
+def choose_at_finish(state: RunState, worker: Worker, finish: Finish) -> None:
+    """Take the choice that came with `finish`. Where it cannot be followed, the researcher is asked."""
+    if not (finish.action or finish.anchor or finish.combine_with):
+        return
+    choice = ChooseAnchor(
+        anchor=finish.anchor or "current",
+        action=finish.action or ("combine" if finish.combine_with else "continue"),
+        bottleneck="",
+        plan=finish.plan or "",
+        combine_with=finish.combine_with,
+    )
+    anchor = _sound_choice(state, worker, choice)
+    if choice.action == "stop":
+        possible = not lacking(state)
+    elif choice.action == "combine":
+        possible = anchor is not None and _second_parent(state, choice, anchor) is not None
+    else:
+        possible = anchor is not None
+    if possible:
+        worker.next_branch.choice = choice
+        worker.next_branch.asked = True
+
+
+def _sound_choice(state: RunState, worker: Worker, choice: ChooseAnchor) -> ev.Anchor | None:
+    anchor = None if choice.action == "stop" else _chosen_anchor(state, worker, choice)
+    return anchor if anchor and anchor.stage not in state.withdrawn else None
+
+
+def _second_parent(state: RunState, choice: ChooseAnchor, anchor: ev.Anchor) -> int | None:
+    """The stage to combine with the anchor's, if the choice names another that stands."""
+    if choice.action != "combine" or anchor.stage is None:
+        return None
+    ref = str(choice.combine_with).strip()
+    try:
+        stage = stage_at(state, f"stage:{ref}" if ref.isdigit() else ref)
+    except EventflowError:
+        return None
+    if stage is None or stage.number == anchor.stage or stage.number in state.withdrawn:
+        return None
+    return stage.number
 
 
 def _chosen_anchor(state: RunState, worker: Worker, choice: ChooseAnchor) -> ev.Anchor | None:

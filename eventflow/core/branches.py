@@ -10,6 +10,7 @@ from eventflow.core import events as ev
 from eventflow.core.actions import Action, ChooseAnchor
 from eventflow.core.budget import time_left_ms
 from eventflow.core.conversation import Thread, add_result
+from eventflow.core.findings import Finding, lesson_topic, record
 from eventflow.core.researchers import researcher_for
 from eventflow.core.stages import Attempt, Draft
 
@@ -21,10 +22,12 @@ _LEAST_TIMEBOX_MS = 1_800_000
 
 class Branch(msgspec.Struct, kw_only=True):
     opened: ev.BranchOpened
+    opened_seq: int = 0
     rival: int | None  # The stage to beat.
     best: int | None = None  # The best stage that it made itself.
     attempts: int = 0
     plateau: int = 0  # Submissions in a row with no gain beyond noise.
+    scored_ms: int = 0  # When its latest valid result was judged.
     made_best: bool = False
     rejected: list[Attempt] = []  # The latest few.
     ended: ev.BranchEnded | None = None
@@ -63,6 +66,8 @@ def trigger(state: RunState, worker: Worker) -> ev.Trigger | None:
         return "handover"
     if worker.next_branch.lesson is not None:
         return "finish"
+    if not state.policy.rewinds and state.researcher_at(worker).converses:
+        return None
     return _stuck(state, worker) or _spent(state, worker)
 
 
@@ -104,6 +109,9 @@ def on_branch_ended(state: RunState, event: ev.BranchEnded) -> None:
     assert branch.ended is None and event.branch == worker.branch
     branch.ended = event
     worker.next_branch.lesson = None
+    if event.lesson and not state.researcher_at(worker).sets_floor:
+        topic = lesson_topic(event.branch)
+        record(state, Finding(topic=topic, text=event.lesson, branch=event.branch, stage=worker.stage))
     if event.trigger == "handover":
         state.floor_set = True
         state.barren_branches = 0
@@ -111,12 +119,19 @@ def on_branch_ended(state: RunState, event: ev.BranchEnded) -> None:
         state.barren_branches += 1
 
 
+def _first_rival(state: RunState, opened: ev.BranchOpened) -> int | None:
+    """A combination must beat the better of its parents."""
+    if opened.action == "redirect":
+        return None
+    parents = [stage for one in (opened.anchor.stage, opened.second_parent) if (stage := state.stage(one))]
+    return state.ranked(parents)[0].number if parents else None
+
+
 def on_branch_opened(state: RunState, event: ev.BranchOpened) -> None:
     worker = state.worker_of(event)
     researcher = state.traits[event.researcher]
     assert event.branch == len(state.branches) + 1
-    rival = event.anchor.stage if event.action == "continue" else None
-    state.branches.append(Branch(opened=event, rival=rival))
+    state.branches.append(Branch(opened=event, opened_seq=state.seq, rival=_first_rival(state, event)))
     if not researcher.sets_floor:
         state.floor_set = True
     worker.branch = event.branch
@@ -126,6 +141,10 @@ def on_branch_opened(state: RunState, event: ev.BranchOpened) -> None:
         worker.draft = Draft(since_seq=state.seq, resources=worker.draft.resources)
     elif researcher.converses:
         add_result(state, worker, len(event.plan))
+    if event.action != "continue":
+        worker.draft.second_parent = event.second_parent
+    if event.second_parent:
+        worker.draft.borrowed.append(event.second_parent)
     worker.thread.briefed_seq = state.seq
     worker.streaks = Streaks(last_action=worker.streaks.last_action)
     if worker.turn:

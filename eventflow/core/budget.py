@@ -30,6 +30,8 @@ RAISE_TO_GO_ON: dict[ev.StopReason, str] = {
     "context": "--context TOKENS",
 }
 
+Used = tuple[int, int, float, int]  # Milliseconds, calls, USD and tokens.
+
 
 class Resources(msgspec.Struct, kw_only=True):
     calls: int = 0
@@ -196,17 +198,17 @@ def stop_rule(state: RunState) -> ev.StopReason | None:
     return None
 
 
-def share_spent(state: RunState) -> float:
+def used(state: RunState) -> Used:
+    spent = state.resources
+    return state.clock_ms, spent.calls, spent.known_cost, spent.tokens
+
+
+def share_spent(state: RunState, since: Used = (0, 0, 0.0, 0)) -> float:
     """Of the tightest budget."""
     options = state.options
-    spent = state.resources
-    budgets = [
-        (state.clock_ms, options.time_ms),
-        (spent.calls, options.max_calls),
-        (spent.known_cost, options.max_cost),
-        (spent.tokens, options.max_total_tokens),
-    ]
-    return max((used / limit for used, limit in budgets if limit), default=0.0)
+    limits = (options.time_ms, options.max_calls, options.max_cost, options.max_total_tokens)
+    budgets = zip(used(state), since, limits, strict=True)
+    return max(((now - before) / limit for now, before, limit in budgets if limit), default=0.0)
 
 
 def budget_left(state: RunState) -> ev.BudgetLeft:
@@ -220,4 +222,6 @@ def budget_left(state: RunState) -> ev.BudgetLeft:
         tokens=options.max_total_tokens and max(options.max_total_tokens - spent.tokens, 0),
         stage=best.number if best else None,
         score=best.score if best else None,
+        std_error=best.std_error if best else None,
+        reserve_ms=max((options.time_ms or 0) - max(research_deadline_ms(state) or 0, state.clock_ms), 0),
     )

@@ -8,6 +8,7 @@ import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.actions import ToolCall
+from eventflow.core.convergence import challenge_anew
 from eventflow.core.values import Value
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ def add_result(state: RunState, worker: Worker, chars: int = 0) -> None:
 def on_steered(state: RunState, event: ev.Steered) -> None:
     state.steering.append(event.text)
     state.barren_branches = 0
+    challenge_anew(state)
     for worker in state.workers.values():
         for thread in worker.threads:
             if thread.fixed_chars:  # Otherwise its first prompt is still to be made, and will hold the text.

@@ -52,5 +52,10 @@ def same(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=1e-12)
 
 
+def negligible(one: float, other: float) -> bool:
+    """Whether they differ only past the ninth digit, as two runs of a solver to its tolerance do."""
+    return math.isclose(one, other, rel_tol=1e-9)
+
+
 def all_same(values: Sequence[float]) -> bool:
     return all(same(value, values[0]) for value in values)

@@ -37,8 +37,9 @@ from eventflow.core.values import (
 Purpose = Literal["act", "anchor", "fold"]  # The last is the stored word for a compaction.
 Trigger = Literal["start", "handover", "finish", "plateau", "failures", "repeats", "idle", "timebox", "user"]
 StopReason = Literal[
-    "time", "cost", "tokens", "calls", "stages", "score", "patience", "exhausted", "stopped", "context"
-]
+    "time", "cost", "tokens", "calls", "stages", "score", "patience", "exhausted", "stopped", "context",
+    "converged",
+]  # fmt: skip
 PauseReason = Literal[
     "signal",
     "interrupt",
@@ -57,6 +58,7 @@ SnapshotCause = Literal["work", "user", "recovery", "undo", "revert"]
 Refusal = Literal[
     "invalid", "skipped", "interrupted", "impossible", "no_such_job", "too_many_jobs", "jobs_running",
     "needs_command", "no_such_role", "held_by_jobs", "still_running", "job_queued", "withdrawn",
+    "too_many_findings",
 ]  # fmt: skip
 Cause = Literal[
     "service", "no_tool_calls", "cut_replies", "filtered_replies", "invalid_calls", "failing_commands",
@@ -136,6 +138,8 @@ class BudgetLeft(Value, frozen=True, kw_only=True):
     tokens: int | None = None
     stage: int | None = None
     score: float | None = None
+    std_error: float | None = None
+    reserve_ms: int = 0  # Of --time, kept for the final answer and the claim. It is not part of `time_ms`.
 
 
 class Member(Value, frozen=True, kw_only=True):
@@ -279,10 +283,20 @@ class BranchOpened(Decision, frozen=True, kw_only=True, tag="branch_opened"):
     trigger: Trigger
     anchor: Anchor
     current: bool = False  # The anchor is the workspace as it stands, so recent steps stay in memory.
-    action: Literal["continue", "redirect"]
+    action: Literal["continue", "redirect", "combine"]
     chosen_by: Literal["model", "rule", "user"]
     bottleneck: str = ""
     plan: str = ""
+    second_parent: int | None = None  # The stage whose work is to be combined with the anchor's.
+
+
+class FindingNoted(Decision, frozen=True, kw_only=True, tag="finding_noted"):
+    """The shared record now says this on the topic. With no text, the topic is removed."""
+
+    topic: str
+    text: str
+    branch: int
+    stage: int | None = None
 
 
 class WorkspaceRestored(Event, frozen=True, kw_only=True, tag="workspace_restored"):
@@ -329,7 +343,7 @@ class ModelReplied(Event, frozen=True, kw_only=True, tag="model_replied"):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     finish: Literal["done", "cut", "filtered"] = "done"
-    located: Anchor | None = None  # The event that a `choose_anchor` call named, if it can be rebuilt.
+    located: Anchor | None = None  # The event that a choice of anchor named, if it can be rebuilt.
     spend: Spend
     usage: dict[str, Any] = {}
     elapsed_ms: int = 0
@@ -609,6 +623,7 @@ class GateDecided(Decision, frozen=True, kw_only=True, tag="gate_decided"):
     branch: int
     stage: int | None = None
     parent: int | None = None
+    second_parent: int | None = None  # The stage that was combined with the parent.
     since_seq: int = 0  # The worker's edits after this event turned the parent into this result.
     within_noise: bool = False
     measurements: int = 1

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from eventflow.core import events as ev
 from eventflow.core import noise, races
 from eventflow.core.budget import stages_full
-from eventflow.core.estimates import mean, paired_error
+from eventflow.core.estimates import mean, negligible, paired_error, same
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState, Worker
 from eventflow.core.units import format_error, format_estimate, format_within
@@ -30,7 +30,11 @@ def judge(state: RunState, worker: Worker) -> ev.Event:
     if noise.is_noisy(state):
         return _by_measurements(state, worker, trace, rival)
     assert submission.evaluated is not None
-    return _by_score(state, worker, trace, rival, submission.evaluated.evidence)
+    evidence = submission.evaluated.evidence
+    assert evidence.score is not None
+    verdict = _by_score(state, worker, trace, rival, evidence)
+    ties_the_best = state.best is not None and same(evidence.score, state.best.score)
+    return replace(verdict, best=False) if verdict.accepted and ties_the_best else verdict
 
 
 def _checks(state: RunState, worker: Worker) -> Iterator[tuple[str, bool, str]]:
@@ -96,6 +100,7 @@ def _verdict(state: RunState, worker: Worker, trace: list[ev.Check]) -> ev.GateD
         branch=worker.branch,
         stage=len(state.stages) + 1 if accepted else None,
         parent=worker.stage,
+        second_parent=worker.draft.second_parent,
         since_seq=worker.draft.since_seq,
         measurements=max(len(submission.scores), 1),
     )
@@ -108,19 +113,19 @@ def _first_of_its_branch() -> ev.Check:
 def _by_score(
     state: RunState, worker: Worker, trace: list[ev.Check], rival: Stage | None, evidence: Evidence
 ) -> ev.GateDecided:
-    """Any gain is accepted. One that is smaller than its error is marked, and does not end a plateau."""
+    """Any gain past rounding is accepted. One within its error is marked, and does not end a plateau."""
     score = evidence.score
     assert score is not None
     if rival is None:
         return _verdict(state, worker, [*trace, _first_of_its_branch()])
-    lead = gain(state.task.direction, score, rival.score)
+    lead = 0.0 if same(score, rival.score) else gain(state.task.direction, score, rival.score)
     paired = paired_error(evidence.cases, rival.evidence.cases)
     # A score with no error of its own, such as a perfect one, is no surer than its rival's.
     error = paired or evidence.std_error or rival.evidence.std_error or 0.0
-    within_noise = 0 < lead < max(error, state.policy.least_gain)
+    within_noise = lead > 0 and (lead < max(error, state.policy.least_gain) or negligible(score, rival.score))
     shown = format_within(score, error)
     held = format_within(rival.score, error)
-    if shown == held and score != rival.score and not error:
+    if shown == held and lead and not error:
         shown = repr(score)
         held = repr(rival.score)
     if lead <= 0:

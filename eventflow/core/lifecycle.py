@@ -1,6 +1,6 @@
 """A run's life: it starts, researches, and then closes or pauses. A halted run can be resumed or rewound."""
 
-from eventflow.core import budget, claims, disk, final_answer, trials, workspace
+from eventflow.core import budget, claims, convergence, disk, final_answer, findings, trials, workspace
 from eventflow.core import events as ev
 from eventflow.core.conversation import resume_conversation
 from eventflow.core.errors import IllegalMoveError
@@ -61,6 +61,9 @@ def _notice_standstill(state: RunState) -> ev.Event | None:
     placed = [worker for worker in working if not workspace.unplaced(state, worker)]
     if (working and not placed) or any(worker.phase != "ready" for worker in placed):
         return None
+    rests = {convergence.rest_reason(state, worker) for worker in placed}
+    if rests and None not in rests and not state.commands:
+        return _end_research(state, "time" if "time" in rests else "converged")
     reason = budget.spent_on_calls(state) if state.researcher.metered else "exhausted"
     return _end_research(state, reason) if reason else None
 
@@ -99,6 +102,9 @@ def begin(event: ev.RunStarted) -> RunState:
     start = ev.Anchor(seq=1, tree=event.tree, stage=None)
     state = RunState(setup=event.setup, start=start, clock_ms=event.clock_ms)
     _adopt(state, event.setup)
+    if inheritance := event.setup.inheritance:
+        for topic, text in inheritance.findings.items():
+            findings.record(state, findings.Finding(topic=topic, text=text))
     return state
 
 
@@ -127,6 +133,7 @@ def on_run_resumed(state: RunState, event: ev.RunResumed) -> None:
     assert state.halted
     if state.status == "ended":
         state.barren_branches = 0
+        convergence.challenge_anew(state)
     _adopt(state, event.setup)
     state.status = "researching"
     state.stop_asked = False
@@ -154,6 +161,7 @@ def on_rewind_requested(state: RunState, event: ev.RewindRequested) -> None:
     worker = state.worker_of(event)
     worker.next_branch.rewind = event.anchor
     state.barren_branches = 0
+    convergence.challenge_anew(state)
     if state.halted:
         _wake(worker, event)
         # A cluster's workspace is out of reach until a resume.

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from eventflow.core.stages import Stage
     from eventflow.core.state import RunState
 
+_ALIKE = 3  # Scores within this factor of each other are taken to have the same spread.
+_FEWEST_LOCAL_DEGREES = 3
+
 
 class Sample(Value, frozen=True, kw_only=True):
     """One measurement."""
@@ -76,9 +79,30 @@ def std_dev(state: RunState, score: float | None = None) -> float:
     """Of one measurement near `score`, or else near the best. A faster program's time varies less."""
     noise = state.noise
     spread = math.sqrt(noise.squares / noise.degrees) if noise.degrees else 0.0
+    near = score or (state.best.score if state.best else noise.first_mean)
     if state.task.basis != "timed":
-        return spread
-    return spread * (score or (state.best.score if state.best else noise.first_mean))
+        return _local_std_dev(state, near) or spread
+    return spread * near
+
+
+def measured_near(state: RunState, score: float) -> bool:
+    """Whether `std_dev` rests on scores of about that size."""
+    if state.task.basis == "timed" or _alike(score, state.noise.first_mean):
+        return True
+    return _local_std_dev(state, score) > 0
+
+
+def _alike(score: float, other: float) -> bool:
+    return abs(score) <= _ALIKE * abs(other) and abs(other) <= _ALIKE * abs(score)
+
+
+def _local_std_dev(state: RunState, score: float) -> float:
+    """A loss that has fallen manyfold has another spread. Zero until stages of that size have shown it."""
+    if _alike(score, state.noise.first_mean):
+        return 0.0
+    groups = [scores_of(state.samples[one.number]) for one in state.stages if _alike(one.score, score)]
+    degrees = sum(len(scores) - 1 for scores in groups)
+    return math.sqrt(sum(map(sum_of_squares, groups)) / degrees) if degrees >= _FEWEST_LOCAL_DEGREES else 0.0
 
 
 def count_score(state: RunState, earlier: list[float], score: float) -> None:

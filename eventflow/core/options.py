@@ -51,6 +51,7 @@ class Options(Value, frozen=True, kw_only=True):
 class Policy(Value, frozen=True, kw_only=True):
     """The thresholds behind the controller's decisions. A team file sets them."""
 
+    rewinds: bool = True  # Otherwise a model stays on its first branch, unless the user moves it.
     plateau: int = 5
     least_gain: float = 0.0
     failures: int = 8

@@ -52,7 +52,7 @@ def _last_words(finished: ev.CommandFinished) -> str:
 
 def cause_of_ending(state: RunState, reason: ev.StopReason) -> tuple[ev.Cause | None, str]:
     """What kept the run from doing better, if that was not the stop rule itself, and its last words."""
-    if reason in ("score", "stages", "stopped"):
+    if reason in ("score", "stages", "stopped", "converged"):
         return None, ""
     for worker in state.workers.values():
         outage = worker.outage

@@ -7,10 +7,11 @@ from zlib import crc32
 
 import msgspec
 
+from eventflow.core import convergence, final_answer, leases, noise, races, trials
 from eventflow.core import events as ev
-from eventflow.core import final_answer, leases, noise, races, trials
 from eventflow.core.budget import Resources, charge_usage
 from eventflow.core.conversation import NOTE_CHARS, add_result
+from eventflow.core.estimates import negligible
 from eventflow.core.final_answer import Candidate
 from eventflow.core.setbacks import Setbacks
 from eventflow.core.units import headline
@@ -53,6 +54,7 @@ class Stage(Value, frozen=True, kw_only=True):
     branch: int
     researcher: str
     parent: int | None
+    second_parent: int | None = None  # The stage that was combined with its parent.
     tree: str
     artifact: str
     code: str | None  # This field and the next are those of its evaluation.
@@ -62,7 +64,7 @@ class Stage(Value, frozen=True, kw_only=True):
     score: float  # If it was measured more than once, the mean.
     std_error: float | None
     evidence: Evidence  # Of its first measurement.
-    sources: tuple[int, ...]  # Its parent, and the stages that it borrowed from.
+    sources: tuple[int, ...]  # Its parents, and the stages that it borrowed from.
     elapsed_ms: int  # Of the longest command that led to it.
     scoring_ms: int
     cpus: int  # That it was scored on.
@@ -94,6 +96,7 @@ class Draft(msgspec.Struct, kw_only=True):
     edited: list[str] = []
     rejected: list[Attempt] = []
     borrowed: list[int] = []  # The stages that it has copied files from.
+    second_parent: int | None = None
     resources: Resources = msgspec.field(default_factory=Resources)
     longest_ms: int = 0  # Of the commands since the last valid result.
 
@@ -174,14 +177,25 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
         state.setbacks = Setbacks()
     else:
         state.setbacks.add("invalid_results", verdict.reason)
+    best_before = state.best
     if verdict.accepted:
         assert candidate is not None and verdict.stage == len(state.stages) + 1
         _add_stage(state, worker, evaluated, verdict, candidate)
     else:
         _add_attempt(state, worker, evaluated, verdict)
         plan_revert(state, worker, evaluated, verdict.evaluation_seq)
+    if verdict.trace[-1].name == "better":
+        convergence.count_result(state, worker, real_gain=_is_real_gain(state, verdict, best_before))
     worker.submission = None
     state.examine_at = state.seq
+
+
+def _is_real_gain(state: RunState, verdict: ev.GateDecided, best_before: Stage | None) -> bool:
+    if state.best is None or state.best is best_before:
+        return False
+    return best_before is None or not (
+        verdict.within_noise or negligible(state.best.score, best_before.score)
+    )
 
 
 def _candidate(worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided) -> Candidate | None:
@@ -237,6 +251,7 @@ def _add_stage(
         branch=worker.branch,
         researcher=branch.opened.researcher,
         parent=verdict.parent,
+        second_parent=verdict.second_parent,
         tree=candidate.tree,
         artifact=candidate.artifact,
         code=evaluated.code,

@@ -14,9 +14,11 @@ from eventflow.core.branches import Branch, NextBranch, Streaks
 from eventflow.core.budget import Resources
 from eventflow.core.claims import Confirmation
 from eventflow.core.commands import Command
+from eventflow.core.convergence import Challenge
 from eventflow.core.conversation import Thread
 from eventflow.core.disk import Disk
 from eventflow.core.final_answer import Answer, Candidate, FinalSteps
+from eventflow.core.findings import Finding
 from eventflow.core.leases import LeaseRequest
 from eventflow.core.machine import Phase
 from eventflow.core.model_failures import ModelFacts, Outage
@@ -80,6 +82,13 @@ class RunState(msgspec.Struct, kw_only=True):
     # branches.py
     branches: list[Branch] = []
     barren_branches: int = 0  # In a row, with no new best.
+
+    # convergence.py
+    challenge: Challenge = field(default_factory=Challenge)
+    quickest_experiment_ms: int = 0  # From a branch's start or its last valid result to its next.
+
+    # findings.py
+    findings: dict[str, Finding] = {}  # By topic, oldest first.
 
     # stages.py
     stages: list[Stage] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from zlib import crc32
 
-from eventflow.core import commands, leases, trials
+from eventflow.core import anchors, commands, findings, leases, trials
 from eventflow.core import events as ev
 from eventflow.core.actions import (
     Action,
@@ -16,6 +16,7 @@ from eventflow.core.actions import (
     Finish,
     Invalid,
     Job,
+    Note,
     Reapply,
     Report,
     Submit,
@@ -87,6 +88,8 @@ def _start(state: RunState, worker: Worker, action: Action) -> ev.Event:
             return _answer(state, worker, "withdrawn")
         case Delegate():
             return _delegate(state, worker, action)
+        case Note():
+            return findings.take_note(state, worker, action) or _answer(state, worker, "too_many_findings")
         case Finish() | Report():
             return _answer(state, worker)
     return ev.ToolStarted(worker=worker.name)
@@ -207,6 +210,7 @@ def on_tool_answered(state: RunState, event: ev.ToolAnswered) -> None:
         state.setbacks.add("invalid_calls", event.detail)
     if event.refusal is None and isinstance(action, Finish):
         worker.next_branch.lesson = action.reason
+        anchors.choose_at_finish(state, worker, action)
         thread.skip = True
     if event.refusal is None and isinstance(action, Report):
         thread.report = action.summary

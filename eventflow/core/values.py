@@ -123,6 +123,7 @@ class Inheritance(Value, frozen=True, kw_only=True):
     lessons: tuple[str, ...]
     failed: tuple[str, ...]  # Ideas that were rejected or withdrawn, each with its reason.
     changed: tuple[str, ...] = ()  # The files of a repository that differ from the user's for it.
+    findings: dict[str, str] = {}  # By topic.
 
 
 class Change(Value, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from eventflow.core import events as ev
 from eventflow.core import final_answer, noise
+from eventflow.core.convergence import challenge_anew
 from eventflow.core.conversation import note
 from eventflow.core.values import gain
 
@@ -78,6 +79,7 @@ def on_stages_withdrawn(state: RunState, event: ev.StagesWithdrawn) -> None:
             thread.briefed_seq = state.seq
         note(state, worker, len(event.reason))
     state.barren_branches = 0
+    challenge_anew(state)
     state.examine_at = state.seq
 
 

@@ -22,6 +22,7 @@ from eventflow.core import (
 from eventflow.core import events as ev
 from eventflow.core.branches import trigger
 from eventflow.core.budget import overdue, stages_full
+from eventflow.core.convergence import rest_reason
 from eventflow.core.conversation import ThreadState, open_call
 from eventflow.core.disk import gc_due
 from eventflow.core.gate import judge
@@ -51,6 +52,8 @@ def branch_state(state: RunState, worker: Worker) -> BranchState:
         return "open"
     if state.commands_of(worker) or researcher_for(state, worker) is None:
         return "blocked"  # Its jobs are being stopped, or the floor is not yet set.
+    if rest_reason(state, worker):
+        return "blocked"
     return "anchor_settled" if anchors.needs_no_choice(state, worker) else "ended"
 
 

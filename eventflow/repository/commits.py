@@ -8,7 +8,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from eventflow.audit.diff import git_mode, pairs
 from eventflow.core.errors import EventflowError
 from eventflow.core.refs import stage_at
 from eventflow.core.stages import Stage
@@ -17,6 +16,7 @@ from eventflow.core.values import Origin
 from eventflow.repository.messages import STARTING_POINT, commit_message, inherited_message
 from eventflow.repository.scope import SOURCE_SUFFIXES, used_by
 from eventflow.store.blobs import BlobStore
+from eventflow.store.diff import git_mode, pairs
 from eventflow.store.gitignore import gitignored
 from eventflow.store.history import History
 from eventflow.store.tree_edits import files_of

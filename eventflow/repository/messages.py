@@ -36,6 +36,8 @@ def commit_message(history: History, state: RunState, stage: Stage) -> str:
     paragraphs = [summary] if subject != summary else []
     verdict = history.event(stage.seq)
     assert isinstance(verdict, ev.GateDecided)
+    if other := state.stage(stage.second_parent):
+        paragraphs.append(f"It takes in the work of stage {other.number}: {printable(other.card.summary)}")
     paragraphs.append(_scores(state, stage, verdict))
     cautions = [one for one in state.cautions if one.stage == stage.number]
     if stage.number == state.best_number:

@@ -7,12 +7,12 @@ from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
-from eventflow.audit.diff import pairs
 from eventflow.compute.interpreter import PACKAGES
 from eventflow.core.errors import EventflowError
 from eventflow.runtime.seeds import COMMENT
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
+from eventflow.store.diff import pairs
 from eventflow.store.gitignore import gitignored
 from eventflow.store.trees import Entry
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from eventflow.compute.cleanup import remove
 from eventflow.core import events as ev
+from eventflow.core import findings
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState
 from eventflow.core.units import headline
@@ -37,15 +38,15 @@ def inheritance_from(run: Path) -> Inheritance:
             command=best.command,
             lessons=tuple(dict.fromkeys(lessons))[-_MOST_LESSONS:],
             failed=tuple(dict.fromkeys(failed))[-_MOST_FAILURES:],
+            findings={
+                one.topic: one.text for one in findings.noted(state) if one.stage not in state.withdrawn
+            },
         )
 
 
 def _lessons(state: RunState) -> list[str]:
-    return [
-        headline(branch.ended.lesson, 400)
-        for branch in state.branches
-        if branch.ended and branch.ended.lesson and not state.traits[branch.opened.researcher].sets_floor
-    ]
+    lessons = (findings.lesson_of(state, branch.opened.branch) for branch in state.branches)
+    return [headline(lesson, 400) for lesson in lessons if lesson]
 
 
 def _rejected(history: History, state: RunState) -> list[str]:

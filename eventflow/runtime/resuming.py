@@ -92,7 +92,7 @@ def _has_reason_to_go_on(state: RunState, guidance: Sequence[str]) -> bool:
         return stop_rule(state) is None
     if state.ending.reason == "patience":
         return state.barren_branches == 0
-    return state.ending.reason == "stopped"
+    return state.ending.reason in ("stopped", "converged")
 
 
 def _ended_notice(budget_flag: str | None) -> str:

@@ -66,7 +66,12 @@ def attempts(verdicts: list[GateRecord]) -> defaultdict[int, list[GateRecord]]:
 
 
 def _branches_on_path(state: RunState) -> set[int]:
-    return {stage.branch for stage in state.lineage(state.best_number)}
+    """Through both parents of a combination."""
+    ancestors = {state.best_number}
+    for stage in reversed(state.stages):
+        if stage.number in ancestors:
+            ancestors |= {stage.parent, stage.second_parent}
+    return {stage.branch for stage in state.stages if stage.number in ancestors}
 
 
 def _direction(state: RunState, branch: Branch, on_path: set[int]) -> Direction:

@@ -121,6 +121,7 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.WorkInterrupted: lambda e: "work interrupted",
     ev.WorkerStopped: lambda e: "stopped",
     ev.BranchEnded: lambda e: f"branch {e.branch} ended ({e.trigger}). {e.lesson}",
+    ev.FindingNoted: lambda e: f"{e.topic}: {e.text or 'removed'}",
     ev.BranchOpened: lambda e: f"branch {e.branch}: {origin(e)}. {e.plan}",
     ev.WorkspaceRestored: lambda e: f"workspace rebuilt as tree {e.tree[:12]}",
     ev.TurnRequested: lambda e: f"{e.role} is asked to {e.purpose}",

@@ -92,12 +92,14 @@ def next_steps(history: History, state: RunState, now: RunCondition, path: Path)
         steps[f"eventflow task check {shlex.quote(state.task.source)}"] = "try the task, once it is fixed"
     if resume := _useful_resume(state, state.ending):
         options, purpose = resume
-        steps[f"eventflow resume {run} {options}"] = purpose
+        steps[f"eventflow resume {run} {options}".rstrip()] = purpose
     return steps
 
 
 def _useful_resume(state: RunState, ending: ev.ResearchEnded) -> tuple[str, str] | None:
     """The options with which an ended run could get further, and what they are for."""
+    if ending.reason == "converged":
+        return "", "search on, with the budget that is left"
     higher_limit = RAISE_TO_GO_ON.get(ending.reason, "")
     if ending.cause and ending.reason == "patience":
         higher_limit = ""  # More patience would only meet the same cause again.

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from eventflow.audit import status
 from eventflow.core import events as ev
-from eventflow.core import units
+from eventflow.core import findings, units
 from eventflow.core.claims import current_claim
 from eventflow.core.errors import EventflowError
 from eventflow.core.state import RunState
@@ -69,7 +69,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(validation=validation, listing=listing, text_of=text_of, text_in=text_in)
     environment.globals.update(troubles=troubles, needs_attention=needs_attention, spelled_out=spelled_out)
-    environment.globals.update(worker_statuses=status.workers)
+    environment.globals.update(worker_statuses=status.workers, findings=findings)
     environment.globals.update(current_claim=current_claim, SHELL=highlighting.SHELL, DIFF=highlighting.DIFF)
     environment.tests.update(failure=passages.is_failure)
     environment.filters.update(

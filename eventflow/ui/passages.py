@@ -101,8 +101,11 @@ def of_call(action: actions.Action) -> tuple[str, list[Passage]]:
             return action.tool, [Passage("said", action.summary)]
         case actions.Recall():
             return "recall", [Passage("said", action.query)]
+        case actions.Note():
+            return f"note on {action.topic}", [Passage("said", action.finding)]
         case actions.Finish():
-            return "finish", [Passage("said", action.reason)]
+            title = f"finish, then {action.action}" if action.action else "finish"
+            return title, [Passage("said", action.reason + (f"\nPlan: {action.plan}" if action.plan else ""))]
         case actions.Delegate():
             return f"delegate to {action.role}", [Passage("said", action.assignment)]
         case actions.ChooseAnchor():

@@ -20,6 +20,7 @@ ENDINGS: dict[ev.StopReason, str] = {
     "score": "--stop-at-score is reached",
     "patience": "too many branches in a row found no new best (--patience)",
     "exhausted": "nothing more can be tried without a model",
+    "converged": "the search has converged: other branches found nothing better, and the model chose to stop",
     "stopped": "it was told to stop",
     "context": "the prompt does not fit the model",
 }
@@ -141,6 +142,8 @@ def origin(opened: ev.BranchOpened) -> str:
         source = "the start"
     else:
         source = f"event {anchor.seq}"
+    if opened.second_parent:
+        source += f" and stage {opened.second_parent}"
     action = "" if opened.trigger in ("start", "handover") else f"{opened.action} "
     return f"{action}from {source}"
 

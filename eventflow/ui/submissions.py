@@ -3,11 +3,11 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from eventflow.audit.diff import compare, is_cache, is_source
 from eventflow.core import events as ev
 from eventflow.core.claims import current_claim
 from eventflow.core.state import RunState
 from eventflow.core.units import clip
+from eventflow.store.diff import compare, is_cache, is_source
 from eventflow.store.history import History
 from eventflow.tasks.package import with_seed
 from eventflow.ui.history_index import GateRecord

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from eventflow.core import convergence, findings, noise
 from eventflow.core import events as ev
-from eventflow.core import noise
 from eventflow.core.branches import Branch
 from eventflow.core.budget import budget_left
 from eventflow.core.conversation import Exchange, Summary
 from eventflow.core.state import RunState, Worker
 from eventflow.core.units import clip
+from eventflow.researchers.model import excerpts
 from eventflow.researchers.model.rendering import digest, notebook, phrase, render, tell, workspace_map
 from eventflow.researchers.model.tools import definitions
 from eventflow.store.history import History
@@ -23,6 +24,7 @@ _NOTABLE_PACKAGES = (
     "torchvision", "timm", "transformers", "jax", "tensorflow", "numba", "pillow", "matplotlib",
 )  # fmt: skip
 _CONTENT_OVERHEAD_CHARS = 120
+_LONGEST_QUOTE_CHARS = 12_000
 
 
 class Message(NamedTuple):
@@ -118,12 +120,12 @@ class Prompter:
         if turn.compaction:
             records = f"# Records to summarize\n{self._records(worker, turn.compaction, room)}"
         else:
-            records = self._findings(worker, min(room, 12_000))
+            records = self._latest_work(worker, min(room, 12_000))
         question = _text_message("user", f"{briefing}\n\n{records}")
         chars = fixed_chars + question.chars - _text_message("user", briefing).chars
         return Prompt([system, question], tools, fixed_chars, chars)
 
-    def _findings(self, worker: Worker, limit_chars: int) -> str:
+    def _latest_work(self, worker: Worker, limit_chars: int) -> str:
         """The notebook, and the last steps of the branch that has ended. The briefing has its lesson."""
         latest: list[list[int]] = []
         for step in worker.thread.exchanges[-6:]:
@@ -196,6 +198,8 @@ class Prompter:
             environment=setup.environment,
             network=state.options.network,
             mounts=state.options.mounts,
+            lacking=convergence.lacking(state),
+            parallel=state.options.workers > 1,
             time_ms=state.options.time_ms,
             command_timeout_ms=state.policy.command_timeout_ms,
             packages=[f"{name} {packages[name]}" for name in _NOTABLE_PACKAGES if name in packages],
@@ -208,10 +212,20 @@ class Prompter:
         most = 8 if turn.purpose == "anchor" else 5
         count = 1 if terse else min(max(turn.limit_chars // 16_000, 2), most)
         others = _notable_branches(state, worker, count)
+        tools = state.setup.team.roles[turn.role].tools if turn.purpose == "act" else ()
+        noted = findings.noted(state)
+        shown = _latest_that_fit(noted, turn.limit_chars // (40 if terse else 10))
+        quotes = self._quotes(state, worker, turn.limit_chars) if "read_file" in tools and not terse else {}
         return render(
             "briefing.md",
+            findings=shown,
+            older_findings=noted[: len(noted) - len(shown)],
+            lesson_of=lambda branch: findings.lesson_of(state, branch),
+            quotes=quotes,
+            worker=worker,
+            noise_is_current=not state.best or noise.measured_near(state, state.best.score),
             state=state,
-            tools=state.setup.team.roles[turn.role].tools if turn.purpose == "act" else (),
+            tools=tools,
             steering=state.steering,
             squeezed=squeezed,
             count=count,
@@ -232,12 +246,50 @@ class Prompter:
             assignment=worker.thread.assignment,
         )
 
+    def _quotes(self, state: RunState, worker: Worker, limit_chars: int) -> dict[str, str]:
+        """Texts that the researcher would otherwise spend calls on, by their headings."""
+        history = self._history
+        tree = worker.workspace.tree
+        share = min(limit_chars // 16, _LONGEST_QUOTE_CHARS)
+        branch = state.branch(worker)
+        numbers = (branch.opened.anchor.stage, branch.opened.second_parent)
+        parents = [stage for number in numbers if (stage := state.stage(number))]
+        quotes = {}
+        if len(parents) == 2 and branch.best is None:
+            base = excerpts.common_ancestor(state, parents)
+            since = f"stage {base.number}" if base else "the start"
+            for parent in parents:
+                heading = f"What stage {parent.number} changed since {since}"
+                quotes[heading] = excerpts.changes(history, state, base, parent, share)
+        quotes["The notebook"] = notebook(history, tree, share // 2)
+        if not worker.thread.exchanges:
+            floor = state.floor
+            if floor and floor.number == worker.stage and state.traits[floor.researcher].starting_point:
+                quotes[f"What stage {floor.number} printed"] = excerpts.floor_output(
+                    history, floor, share // 6
+                )
+            quotes |= excerpts.small_files(history, state, tree, share)
+        return {heading: text for heading, text in quotes.items() if text}
+
+
+def _latest_that_fit(noted: list[findings.Finding], limit_chars: int) -> list[findings.Finding]:
+    shown = []
+    for finding in reversed(noted):
+        limit_chars -= len(finding.topic) + len(finding.text)
+        if limit_chars < 0:
+            break
+        shown.append(finding)
+    return shown[::-1]
+
 
 def _notable_branches(state: RunState, worker: Worker, count: int) -> list[Branch]:
-    """The best and the latest, and always the one that this worker has just left."""
+    """The best and the latest, and always the one just left and those that are being combined."""
     others = [branch for branch in state.branches if branch.opened.branch != worker.branch]
     heads = state.ranked([stage for branch in others if (stage := state.stage(branch.best))])
     own = [branch for branch in others if branch.opened.worker == worker.name]
     best = {stage.branch for stage in heads[:count]}
     latest = {branch.opened.branch for branch in others[-count:] + own[-1:]}
-    return [state.branches[number - 1] for number in sorted(best | latest)]
+    opened = state.branch(worker).opened
+    combined = (opened.anchor.stage, opened.second_parent) if opened.second_parent else ()
+    parents = {stage.branch for number in combined if (stage := state.stage(number))}
+    return [state.branches[number - 1] for number in sorted(best | latest | parents)]

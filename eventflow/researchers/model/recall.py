@@ -63,9 +63,8 @@ class RecallIndex:
             case ev.ToolCalled():
                 self._calls[event.worker] = event
             case ev.ModelReplied() if event.purpose != "fold":
-                return "\n".join(
-                    [event.text, *(format_call(c) for c in event.calls if c.action.tool != "recall")]
-                )
+                calls = [call for call in event.calls if call.action.tool not in ("recall", "note")]
+                return "\n".join([event.text, *map(format_call, calls)])
             case ev.CommandFinished():
                 request = self._history.event(event.command_seq)
                 assert isinstance(request, ev.CommandRequested)
@@ -78,6 +77,8 @@ class RecallIndex:
                 return f"{evaluated.summary} {phrase(evaluated.type, evaluated)} {phrase(event.type, event)}"
             case ev.StagesWithdrawn():
                 return phrase(event.type, event)
+            case ev.FindingNoted():
+                return event.text and f"{event.topic}: {event.text}"
             case ev.Steered() | ev.PromptCompacted():
                 return event.text
         return ""

@@ -17,6 +17,7 @@ from eventflow.core.units import (
     format_estimate,
     format_score,
     format_size,
+    format_within,
     headline,
 )
 from eventflow.store import trees
@@ -41,6 +42,7 @@ def _environment() -> jinja2.Environment:
         "error": format_error,
         "estimate": format_estimate,
         "size": format_size,
+        "within": format_within,
     }
     return environment
 
@@ -94,9 +96,13 @@ def tell(history: History, seq: int, *, answering: bool = False) -> str:
     match event:
         case ev.ToolAnswered():
             parts = [tell(history, result, answering=True) for result in event.results]
+            if event.tool == "submit":
+                parts.append(_against_the_best(history, event))
             if event.refusal:
                 parts.append(phrase("refusal", event))
             return "\n".join(filter(None, parts)) or "Done."
+        case ev.FindingNoted() if answering:
+            return "Noted." if event.text else "Removed."
         case ev.CommandRequested():
             return phrase(event.type, event, seq)
         case ev.CommandFinished() if not answering:
@@ -104,6 +110,15 @@ def tell(history: History, seq: int, *, answering: bool = False) -> str:
         case ev.RoleReturned():
             return phrase(event.type, event, workspace_map(history, event.tree))
     return phrase(event.type, event)
+
+
+def _against_the_best(history: History, answer: ev.ToolAnswered) -> str:
+    """A word on a valid result that stays in the workspace, though it is not the best."""
+    verdict = history.event(answer.results[-1]) if answer.results else None
+    if not isinstance(verdict, ev.GateDecided) or verdict.trace[-1].name != "better":
+        return ""  # Also where the attempt was taken back, which is told after the verdict.
+    best = answer.budget_left.stage
+    return phrase("not_the_best", best) if best and best != verdict.stage else ""
 
 
 def format_call(call: ToolCall) -> str:

@@ -10,7 +10,7 @@ import msgspec
 from eventflow.compute.secrets import redact, secret_in, without_secrets
 from eventflow.compute.threads import in_thread
 from eventflow.core import events as ev
-from eventflow.core.actions import ChooseAnchor, Invalid, ToolCall
+from eventflow.core.actions import ChooseAnchor, Finish, Invalid, ToolCall
 from eventflow.core.errors import EventflowError
 from eventflow.core.model_failures import facts_of
 from eventflow.core.options import Options, Team
@@ -177,8 +177,8 @@ async def _replied(
     turn: TurnView, model: str, reply: Reply, prompt: Prompt, elapsed_ms: int
 ) -> ev.ModelReplied:
     calls = tuple(_read_call(call, prompt.tools) for call in reply.calls)
-    choices = [call.action for call in calls if isinstance(call.action, ChooseAnchor)]
-    located = await in_thread(_locate, turn, choices[0].anchor) if choices else None
+    anchors = [call.action.anchor for call in calls if isinstance(call.action, ChooseAnchor | Finish)]
+    located = await in_thread(_locate, turn, anchors[0]) if anchors and anchors[0] else None
     message = msgspec.json.encode(without_secrets(reply.message))
     return ev.ModelReplied(
         worker=turn.worker.name,

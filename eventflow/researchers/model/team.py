@@ -28,6 +28,7 @@ class _RoleSection(Role, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class _PolicySection(msgspec.Struct, forbid_unknown_fields=True):
+    rewinds: bool = _DEFAULT.rewinds
     plateau: _Count = _DEFAULT.plateau
     least_gain: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = _DEFAULT.least_gain
     failures: _Count = _DEFAULT.failures
@@ -60,6 +61,8 @@ def load_team(name: str) -> Team:
             if (text := policy.pop(key)) is not None:
                 policy[f"{key}_ms"] = parse_duration_ms(text)
         roles = {name: Role(**msgspec.structs.asdict(role)) for name, role in file.roles.items()}
+        if not file.policy.rewinds:
+            roles = {name: _without_finish(role) for name, role in roles.items()}
         team = Team(lead=file.lead, roles=roles, policy=Policy(**policy))
         _check_roles(team)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, ValueError) as error:
@@ -68,6 +71,10 @@ def load_team(name: str) -> Team:
         ) from None
     role_prompts(name, team)
     return team
+
+
+def _without_finish(role: Role) -> Role:
+    return msgspec.structs.replace(role, tools=tuple(tool for tool in role.tools if tool != "finish"))
 
 
 def _check_roles(team: Team) -> None:
