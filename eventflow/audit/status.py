@@ -126,6 +126,7 @@ class StageStatus(msgspec.Struct, frozen=True, kw_only=True):
     worker: str
     branch: int
     parent: int | None
+    second_parent: int | None
     score: float
     tree: str
     command: str | None
@@ -319,6 +320,7 @@ def stage_statuses(history: History, state: RunState) -> list[StageStatus]:
             worker=stage.worker,
             branch=stage.branch,
             parent=stage.parent,
+            second_parent=stage.second_parent,
             score=stage.score,
             tree=stage.tree,
             command=stage.command,

@@ -95,8 +95,8 @@ class Note(Tool, frozen=True, kw_only=True, tag="note"):
 
 
 class Finish(Tool, frozen=True, kw_only=True, tag="finish"):
-    """End this branch. reason is what it tried and showed, in 400 characters. Give action, anchor and plan
-    to open the next at once; otherwise you are asked, which costs a call."""
+    """End this branch. reason is what it tried and showed, in 400 characters; leave out what is
+    untried. Give action, anchor and plan to open the next at once, or else a further call asks for them."""
 
     reason: str
     action: Move | None = None

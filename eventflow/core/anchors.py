@@ -72,7 +72,7 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
 
 def choose_at_finish(state: RunState, worker: Worker, finish: Finish) -> None:
     """Take the choice that came with `finish`. Where it cannot be followed, the researcher is asked."""
-    if not (finish.action or finish.anchor or finish.combine_with):
+    if not (finish.action or finish.anchor or finish.plan or finish.combine_with):
         return
     choice = ChooseAnchor(
         anchor=finish.anchor or "current",

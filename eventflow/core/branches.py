@@ -27,7 +27,6 @@ class Branch(msgspec.Struct, kw_only=True):
     best: int | None = None  # The best stage that it made itself.
     attempts: int = 0
     plateau: int = 0  # Submissions in a row with no gain beyond noise.
-    scored_ms: int = 0  # When its latest valid result was judged.
     made_best: bool = False
     rejected: list[Attempt] = []  # The latest few.
     ended: ev.BranchEnded | None = None

@@ -39,14 +39,12 @@ def challenge_anew(state: RunState) -> None:
             worker.next_branch.asked = False
 
 
-def count_result(state: RunState, worker: Worker, *, real_gain: bool) -> None:
-    """A valid, new result has had its verdict."""
-    branch = state.branch(worker)
+def count_result(state: RunState, worker: Worker, made_ms: int, *, real_gain: bool) -> None:
+    """A valid, new result has had its verdict. Its longest command and its scoring took `made_ms`."""
     converses = state.researcher_at(worker).converses
-    if converses:
-        took_ms = state.clock_ms - max(branch.scored_ms, branch.opened.clock_ms)
+    if converses and worker.turn:
+        took_ms = max(state.clock_ms - worker.turn.request.clock_ms, made_ms)
         state.quickest_experiment_ms = min(took_ms, state.quickest_experiment_ms or took_ms)
-    branch.scored_ms = state.clock_ms
     if real_gain or not converses:
         challenge_anew(state)
     elif worker.branch not in state.challenge.branches:
@@ -56,16 +54,14 @@ def count_result(state: RunState, worker: Worker, *, real_gain: bool) -> None:
 def lacking(state: RunState) -> list[Lack]:
     """What must still happen before research may end as converged."""
     challenge = state.challenge
-    openings = [state.branches[number - 1].opened for number in challenge.branches]
+    branches = [state.branches[number - 1] for number in challenge.branches]
     redirected = any(
-        state.branches[one.branch - 1].opened_seq > challenge.since_seq
-        for one in openings
-        if one.action == "redirect" and one.trigger not in ("start", "handover")
+        one.opened.action == "redirect" and one.opened_seq > challenge.since_seq for one in branches
     )
     has_budget = share_spent(state) > 0
     lacks: dict[Lack, bool] = {
         "stage": state.best is None,
-        "branches": len(openings) < LEAST_BRANCHES,
+        "branches": len(branches) < LEAST_BRANCHES,
         "redirect": not redirected,
         "budget": has_budget and share_spent(state, challenge.since) < LEAST_SHARE,
     }

@@ -184,8 +184,9 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
     else:
         _add_attempt(state, worker, evaluated, verdict)
         plan_revert(state, worker, evaluated, verdict.evaluation_seq)
-    if verdict.trace[-1].name == "better":
-        convergence.count_result(state, worker, real_gain=_is_real_gain(state, verdict, best_before))
+    if candidate and verdict.trace[-1].name == "better":
+        made_ms = candidate.elapsed_ms + candidate.scoring_ms
+        convergence.count_result(state, worker, made_ms, real_gain=_is_real_gain(state, verdict, best_before))
     worker.submission = None
     state.examine_at = state.seq
 

@@ -85,7 +85,7 @@ class RunState(msgspec.Struct, kw_only=True):
 
     # convergence.py
     challenge: Challenge = field(default_factory=Challenge)
-    quickest_experiment_ms: int = 0  # From a branch's start or its last valid result to its next.
+    quickest_experiment_ms: int = 0  # Of a model's turns that gave a valid result.
 
     # findings.py
     findings: dict[str, Finding] = {}  # By topic, oldest first.

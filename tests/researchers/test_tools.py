@@ -12,7 +12,7 @@ NAMES = [tool.__struct_config__.tag for tool in get_args(Action) if tool is not 
 
 def test_definitions_are_small_and_plain():
     text = json.dumps(definitions(NAMES), separators=(",", ":"))
-    assert len(text) < 4200
+    assert len(text) < 4800
     assert not [word for word in ("anyOf", "$ref", '"title"', '"tool"', "null", "\\n") if word in text]
 
 

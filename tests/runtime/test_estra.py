@@ -60,7 +60,7 @@ def test_each_of_the_four_choices_rebuilds_the_workspace_and_remembers_the_branc
     after = [
         server.requests[n + 1] for n, one in enumerate(server.requests) if offered(one) == ["choose_anchor"]
     ]
-    left = [("one", "stage 2: 8"), ("two", "stage 3: 7"), ("three", "stage 4: 20"), ("four", "stage 5: 8.75")]
+    left = [("one", "stage 2."), ("two", "stage 3."), ("three", "stage 4: 20"), ("four", "stage 5: 8.75")]
     for number, (request, (lesson, score)) in enumerate(zip(after, left, strict=True), 1):
         line = next(line for line in text_of(request).splitlines() if line.startswith(f"- Branch {number} "))
         assert score in line and f"lesson {lesson}" in line

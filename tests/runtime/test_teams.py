@@ -38,9 +38,7 @@ def test_a_fact_passes_from_analyst_to_coder_through_the_notebook_alone(toy, out
         status = research(toy, out, server, "--team", "lab", "--role-model", "coder=big", "--max-calls", 8)
     assert status["best"]["score"] == 42000
     knew = [
-        offered(request) == ["delegate", "finish"]
-        for request in server.requests
-        if "lucky 42000" in text_of(request)
+        "delegate" in offered(request) for request in server.requests if "lucky 42000" in text_of(request)
     ]
     assert knew == [False, False]
     assert len(server.requests[4]["messages"]) == 2 and "notebook/analysis.md" in text_of(server.requests[3])

@@ -38,7 +38,8 @@ def floor_output(history: History, floor: Stage, limit_chars: int) -> str:
     printed = evaluated.printed
     if not printed:
         sql = "SELECT output FROM commands WHERE worker = ? AND seq < ? ORDER BY seq DESC LIMIT 1"
-        printed = "".join(output for (output,) in history.db.query(sql, floor.worker, floor.evaluation_seq))
+        rows = history.db.query(sql, (floor.worker, floor.evaluation_seq))
+        printed = rows[0][0] if rows else ""
     return clip(f"{printed.strip()}\n{floor.evidence.message}".strip(), limit_chars)
 
 

@@ -235,7 +235,7 @@ class Prompter:
             left=budget_left(state),
             best=state.best,
             floor=state.floor,
-            others=others,
+            others=[one for one in others if one.rejected or not one.best or one.best != state.floor_number],
             unlisted=len(state.branches) - 1 - len(others),
             branch=state.branch(worker),
             lineage=state.lineage(worker.stage)[-2 * count :],
@@ -261,7 +261,8 @@ class Prompter:
             for parent in parents:
                 heading = f"What stage {parent.number} changed since {since}"
                 quotes[heading] = excerpts.changes(history, state, base, parent, share)
-        quotes["The notebook"] = notebook(history, tree, share // 2)
+        if len(worker.threads) == 1:  # A specialist reads the pages that its role names.
+            quotes["The notebook"] = notebook(history, tree, share // 2)
         if not worker.thread.exchanges:
             floor = state.floor
             if floor and floor.number == worker.stage and state.traits[floor.researcher].starting_point:
