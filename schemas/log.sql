@@ -99,7 +99,8 @@ SELECT g.seq,
         SELECT coalesce(p.payload ->> '$.score', pe.payload ->> '$.evidence.score')
         FROM events AS p JOIN events AS pe ON pe.seq = p.payload ->> '$.evaluation_seq'
         WHERE p.type = 'gate_decided' AND p.seq < g.seq AND p.payload ->> '$.stage' = g.payload ->> '$.parent'
-        ORDER BY p.seq DESC LIMIT 1)) AS gain
+        ORDER BY p.seq DESC LIMIT 1)) AS gain,
+    g.payload ->> '$.second_parent' AS second_parent
 FROM events AS g JOIN events AS e ON e.seq = g.payload ->> '$.evaluation_seq'
 WHERE g.type = 'gate_decided' AND g.payload ->> '$.accepted';
 
@@ -156,8 +157,26 @@ SELECT seq, worker,
     payload ->> '$.branch' AS branch,
     payload ->> '$.trigger' AS cause,
     payload ->> '$.anchor.stage' AS stage,
-    payload ->> '$.anchor.tree' AS tree
+    payload ->> '$.anchor.tree' AS tree,
+    payload ->> '$.second_parent' AS second_parent
 FROM events WHERE type = 'branch_opened' AND payload ->> '$.trigger' NOT IN ('start', 'handover');
+
+CREATE VIEW findings AS
+SELECT seq, worker, branch, topic, finding,
+    finding != '' AND seq = max(seq) OVER (PARTITION BY topic) AS current
+FROM (
+    SELECT seq, worker, payload ->> '$.branch' AS branch, payload ->> '$.topic' AS topic, payload ->> '$.text' AS finding
+    FROM events WHERE type = 'finding_noted'
+    UNION ALL
+    -- A branch's lesson, unless the baseline gave it.
+    SELECT e.seq, e.worker, e.payload ->> '$.branch', 'branch ' || (e.payload ->> '$.branch'), e.payload ->> '$.lesson'
+    FROM events AS e WHERE e.type = 'branch_ended' AND e.payload ->> '$.lesson' != '' AND (
+        SELECT o.payload ->> '$.researcher' FROM events AS o
+        WHERE o.type = 'branch_opened' AND o.worker = e.worker AND o.seq < e.seq ORDER BY o.seq DESC LIMIT 1) != 'baseline'
+    UNION ALL
+    SELECT e.seq, NULL, NULL, f.key, f.value
+    FROM events AS e, json_each(e.payload, '$.setup.inheritance.findings') AS f WHERE e.seq = 1
+) ORDER BY seq;
 
 CREATE VIEW interventions AS
 SELECT seq, 'steer' AS kind, payload ->> '$.text' AS detail FROM events WHERE type = 'steered'
