@@ -80,6 +80,7 @@ class Simulation:
         self.fault_chance = self.rng.choice([0, 0.05, 0.3])
         self.resumes_left = self.rng.choice([0, 3, 20])
         self.noise = self.rng.choice([0, 0.1, 0.3])
+        self.brisk = self.rng.random() < 0.4  # Its model makes many short branches, and so gets far.
         self.true_scores = {}
 
     def run(self):
@@ -372,9 +373,11 @@ class Simulation:
     def choice(self):
         rng = self.rng
         return {
-            "anchor": rng.choice(["current", "start", "best", "stage:1", "stage:99", "event:5", "nonsense"]),
+            "anchor": rng.choice(
+                ["current", "start", "best", "stage:1", "stage:99", "event:5", "nonsense"] + ["best"] * 4
+            ),
             "action": rng.choice(["continue", "redirect", "redirect", "combine", "combine", "stop", "stop"]),
-            "combine_with": rng.choice([None, "best", 1, 2, len(self.state.stages), 99]),
+            "combine_with": rng.choice([None, "best", 99, *range(1, len(self.state.stages) + 1)]),
             "plan": "",
         }
 
@@ -399,6 +402,11 @@ class Simulation:
             do.Note(topic=rng.choice(["rate", "Rate", "branch 1"]), finding=rng.choice(["", self.name()])),
         ]
         offered = state.setup.team.roles[worker.turn.request.role].tools
+        if self.brisk and "submit" in offered:
+            edited = worker.workspace.artifact not in (None, worker.workspace.submitted)
+            options = [do.Submit(summary="try", command="make") if edited else do.Bash(command="train")]
+            if state.branch(worker).attempts:
+                options += [do.Finish(reason="spent", **self.choice()), do.Report(summary="done")]
         action = rng.choice([option for option in options if option.tool in offered])
         return do.Invalid(name="what", problem="unknown") if self.faulty() else action
 
