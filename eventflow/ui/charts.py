@@ -12,6 +12,7 @@ from eventflow.ui.history_index import GateRecord, HistoryIndex
 _TIME_STEPS_MS = [
     1000 * s for s in (0.1, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200)
 ]
+_FEW_SCORES = 12
 _FINEST = 0.15  # Of the width, in percent. Spans that are closer are drawn as one.
 
 
@@ -35,15 +36,20 @@ def axis_labels(end: float, unit: str) -> list[tuple[float, str]]:
     return [(round(100 * at / end, 2), label(at)) for at in ticks(0, end, steps)]
 
 
-def score_range(scores: list[float], best: float, error: float) -> tuple[float, float]:
+def score_range(
+    scores: list[float], best: float, error: float, floor: float | None = None
+) -> tuple[float, float]:
     """The range of the score axis, without outliers such as a broken first draft.
 
     An outlier is over three times as far from the best as the upper quartile of the scores.
+    Among few scores the floor is none, as the step from it may be most of the gain.
     """
     distances = sorted(abs(score - best) for score in set(scores))
     upper_quartile = distances[(len(distances) - 1) * 3 // 4]
     reach = 3 * max(upper_quartile, error) or math.inf
     kept = [score for score in scores if abs(score - best) <= reach]
+    if floor is not None and len(distances) <= _FEW_SCORES:
+        kept.append(_bounded(floor))
     low = min(kept) - abs(error)
     high = max(kept) + abs(error)
     margin = max((high - low) * 0.08, abs(best) * 1e-9) if high > low else abs(best) / 10
@@ -72,7 +78,9 @@ def _score_chart(
     scored = [(v, _bounded(score)) for v in verdicts if (score := v.score) is not None]
     error = _bounded(state.best.std_error or 0)
     end = end or 1
-    low, high = score_range([score for _, score in scored], _bounded(state.best.score), error)
+    floor = state.floor_to_beat
+    scores = [score for _, score in scored]
+    low, high = score_range(scores, _bounded(state.best.score), error, floor.score if floor else None)
 
     def y(score: float) -> float:
         return round(100 * min(max((high - score) / (high - low), 0), 1), 2)
@@ -92,7 +100,6 @@ def _score_chart(
         # Rejections that would hide each other are drawn once.
         spot = verdict.gate.stage or (round(x), round(y(score) / 2))
         points[spot] = point | {"bar": (y(score + error), y(score - error)), "off": not low <= score <= high}
-    floor = state.floor_to_beat
     return {
         "unit": unit,
         "points": sorted(points.values(), key=lambda point: point["verdict"].gate.accepted),
@@ -100,7 +107,7 @@ def _score_chart(
         "xs": axis_labels(end, unit),
         "ys": [(y(tick), f"{tick:.10g}") for tick in ticks(low, high)],
         "floor": y(floor.score) if floor and low <= floor.score <= high else None,
-        "off": sum(not low <= score <= high for _, score in scored),
+        "off": sum(not low <= score <= high for score in scores),
     }
 
 

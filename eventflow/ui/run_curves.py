@@ -45,7 +45,7 @@ def _scale(rows: list[Row]) -> tuple[float, float]:
     ranges: list[float] = []
     for row in rows:
         scores = [round(record.score, 300) for record in row.records]
-        ranges += score_range(scores, scores[-1], 0) if len(scores) > 1 else scores
+        ranges += score_range(scores, scores[-1], 0, row.floor) if len(scores) > 1 else scores
     low, high = min(ranges), max(ranges)
     margin = max((high - low) / 20, abs(high) * 1e-9) if high > low else abs(high) / 10 or 1
     return low - margin, high + margin

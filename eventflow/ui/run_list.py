@@ -59,6 +59,7 @@ class Row(NamedTuple):
     claim: str
     clock_ms: int
     cost: float | None
+    floor: float | None
     records: list[Record]
     board: Dashboard
 
@@ -148,6 +149,7 @@ def read_row(history: History) -> Row:
         claim=_short_claim(state),
         clock_ms=state.clock_ms,
         cost=state.resources.cost,
+        floor=state.floor_to_beat.score if state.floor_to_beat else None,
         records=_records(history, state),
         board=dashboard_of(state, now),
     )

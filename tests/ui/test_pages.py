@@ -120,6 +120,11 @@ def test_a_draft_ten_times_worse_is_left_off_the_scale(sign):
     assert high - low < 0.5
 
 
+def test_the_floor_is_on_the_scale_until_many_scores_need_the_room():
+    assert charts.score_range([3.13, 2.24, 2.17], 2.17, 0.01, floor=3.13)[1] > 3.13
+    assert charts.score_range([3.13, *(2 + n / 100 for n in range(20))], 2, 0.01, floor=3.13)[1] < 2.5
+
+
 @pytest.mark.parametrize(
     "scores", [[0.0], [3, 3], [1.7e308, -1.7e308], [5e-324, 0], [1, 1 - 1e-16], [-5, -7]]
 )
