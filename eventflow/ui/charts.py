@@ -135,7 +135,7 @@ def timeline(state: RunState, index: HistoryIndex) -> dict[str, Any]:
         branches = []
         for branch in state.branches:
             if branch.opened.worker == name:
-                ended_ms = branch.ended.clock_ms if branch.ended else end
+                ended_ms = closing.clock_ms if (closing := branch.ended or state.ending) else end
                 left, width = bars([(branch.opened.clock_ms, ended_ms)])[0]
                 branches.append((branch.opened, left, width))
         if branches or leases:

@@ -62,8 +62,12 @@ def _explain(error: EventflowError) -> tuple[str, int]:
 
 @views.get("/")
 def overview() -> str:
-    news = islice(g.index.latest(g.state.seq + 1, NEWS), 8)
-    return _page("overview", news=[Hit(seq, event) for seq, event in news])
+    news = (Hit(seq, event) for seq, event in g.index.latest(g.state.seq + 1, NEWS))
+    if g.now == "ended":  # The claim's measurements have a table by now, and would crowd out all else.
+        news = (
+            hit for hit in news if not (isinstance(hit.event, ev.Measured) and hit.event.purpose == "claim")
+        )
+    return _page("overview", news=list(islice(news, 8)))
 
 
 @views.get("/lineage")

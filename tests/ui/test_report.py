@@ -7,10 +7,13 @@ import shutil
 import pytest
 
 from eventflow.core.units import format_score
+from eventflow.store.history import History
+from eventflow.ui import charts
+from eventflow.ui.history_index import HistoryIndex
 from tests.endpoint import Scripted, call
 from tests.harness import cli, column, playing, research
 from tests.repository.repos import MEASURE, TRAIN, attempt, edit, git, repository
-from tests.ui.reading import commands_in, words_in
+from tests.ui.reading import admitted, commands_in, words_in
 
 NOISY = "import os\n" + TRAIN.replace("10 / LR", "10 / LR + int(os.environ['EVENTFLOW_SEED']) % 97 / 1000")
 
@@ -75,6 +78,13 @@ def test_a_result_on_a_users_repository_lists_every_file_and_says_who_reported_i
     assert "+LR = 2" in words
     closing = column(owner / "run", "SELECT score FROM measurements WHERE purpose = 'claim'")
     assert len(closing) == 6 and all(f"<td>{format_score(score)}</td>" in report for score in closing)
+    with History.open(owner / "run") as history:
+        latest = words_in(admitted(history).get("/").text).rpartition("Latest")[2]
+        index = HistoryIndex(history)
+        lane, final = charts.timeline(index.present()[0], index)["lanes"]
+    assert "stage 2" in latest and "for the claim" not in latest
+    assert sum(lane["branches"][-1][1:]) < sum(final["lease"][-1]) - 1
+    assert "A call had no price" in words
     assert "Best val_loss self-reported" in words and "Score over time val_loss self-reported" in words
     assert f"net, a copy of the repository at commit {git(repo, 'rev-parse', 'HEAD')[:12]}" in words
     git(colleague, "clone", "-q", repo)
