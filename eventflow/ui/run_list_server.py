@@ -96,7 +96,7 @@ def create_app(folder: Path, token: str) -> flask.Flask:
     def monitor(path: Path, inode: int) -> flask.Flask:
         """With the inode in the key, a run that takes another's place gets a monitor of its own."""
         gc.collect()  # This closes the logs of dropped monitors, once no request uses them.
-        return server.create_app(HistoryIndex(History.open(path)), token)
+        return server.create_app(HistoryIndex(History.open(path)), token, runs.name(path))
 
     @app.get("/")
     def side_by_side() -> str:

@@ -47,7 +47,9 @@ views = flask.Blueprint("views", __name__)
 
 
 def _page(name: str, **values: Any) -> str:
-    return pages.render(name, g.index, g.state, g.now, root=request.script_root, **values)
+    return pages.render(
+        name, g.index, g.state, g.now, root=request.script_root, run_name=g.run_name, **values
+    )
 
 
 @views.before_request
@@ -220,7 +222,8 @@ def _download(file: stored_content.File) -> Response:
     return Response(chain([first], pieces), headers=headers, mimetype="application/octet-stream")
 
 
-def create_app(index: HistoryIndex, token: str) -> flask.Flask:
+def create_app(index: HistoryIndex, token: str, run_name: str = "") -> flask.Flask:
+    """`run_name` is for a run that is one of a folder's."""
     app = flask.Flask(__name__, static_folder=pages.STATIC)
     app.register_blueprint(views)
     guard(app, token)
@@ -229,6 +232,7 @@ def create_app(index: HistoryIndex, token: str) -> flask.Flask:
     def provide() -> None:
         g.index = index
         g.history = index.history
+        g.run_name = run_name
 
     return app
 

@@ -129,7 +129,7 @@ def test_every_page_needs_the_token_and_only_listed_runs_are_served(runs):
     assert client.get("/runs/crashed/stage/2?token=key").location == "/runs/crashed/stage/2"
     for name in ("crashed", "released", "format-1.db"):
         page = client.get(f"/runs/{name}/lineage")
-        assert f'href="/runs/{name}/stage/1"' in page.text
+        assert f'href="/runs/{name}/stage/1"' in page.text and f"<b>{name}</b>" in page.text
         assert "default-src 'none'" in page.headers["Content-Security-Policy"]
     for name, cause in {".hidden": "no run called", "..": "no run called", "garbled": "cannot read"}.items():
         page = client.get(f"/runs/{name}/")
