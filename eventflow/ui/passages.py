@@ -97,6 +97,9 @@ def of_call(action: actions.Action) -> tuple[str, list[Passage]]:
             return f"borrow {action.path} from stage {action.stage}, as {action.to}", []
         case actions.Reapply():
             return f"reapply attempt {action.attempt}" if action.attempt else "reapply", []
+        case actions.Submit() if action.command:
+            named = Passage("note", f"names this as its command: {action.command}")
+            return "submit", [Passage("said", action.summary), named]
         case actions.Submit() | actions.Report():
             return action.tool, [Passage("said", action.summary)]
         case actions.Recall():

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 from rich.text import Text
 
+from eventflow.audit.status import condition
 from eventflow.core.state import RunState
-from eventflow.core.units import headline
+from eventflow.core.units import format_duration, headline
 from eventflow.store.history import History
-from eventflow.ui import highlighting
+from eventflow.ui import activity, highlighting
 from eventflow.ui.directions import direction_of
 from eventflow.ui.escaping import printable
 from eventflow.ui.passages import Passage
@@ -74,10 +75,28 @@ def _heading(state: RunState, transcript: Transcript) -> Iterator[Text]:
         if words:
             yield _text(f"{label}: {words}")
     yield _text(direction_of(state, transcript.branch).outcome)
+    if (ended := transcript.branch.ended) and ended.lesson:
+        yield _text(f"Lesson: {ended.lesson}")
+
+
+def _unfinished(history: History, state: RunState, worker: str, *, crashed: bool) -> Iterator[Text]:
+    """The commands whose end is not in the log, with their last lines."""
+    for job in activity.running(state, worker, history.folder):
+        if crashed:
+            how = "Cut short by the crash"
+        elif job.elapsed_ms is None:
+            how = "Waiting for cores or GPUs"
+        else:
+            how = f"Running for {format_duration(job.elapsed_ms + activity.silence_ms(history, state))}"
+        yield Text()
+        yield _text(f"{how}: {headline(job.command, 80)}", "bold red" if crashed else "bold")
+        if job.output:
+            yield from _with_margin("    │ ", _text(job.output))
 
 
 def show_transcripts(history: History, state: RunState, branches: Iterable[int], *, prompts: bool) -> None:
     """Lines are neither wrapped nor cut, so that code can be copied and searched."""
+    now = condition(history, state)
     console = Console(soft_wrap=True)
 
     def show(lines: Iterable[Text]) -> None:
@@ -90,4 +109,6 @@ def show_transcripts(history: History, state: RunState, branches: Iterable[int],
         show(_heading(state, transcript))
         for step in transcript:
             show(_step(step, prompts=prompts))
+        if transcript.is_latest and now in ("running", "crashed"):
+            show(_unfinished(history, state, transcript.branch.opened.worker, crashed=now == "crashed"))
         print()

@@ -177,6 +177,12 @@ def test_the_transcript_has_what_was_told_thought_run_and_got_back(reader):
     expect(step.get_by_role("link", name="accepted as stage 3")).to_be_visible()
     failures = [re.compile("Matrix is singular.*exited with 1", re.S), re.compile("sleep 9.*timed out", re.S)]
     expect(page.locator(".call.failed")).to_have_text(failures)
+    expect(step).to_contain_text("names this as its command: python train.py")
+    if reader.name != "large":
+        printed = cli("transcript", reader.run).stdout
+        how = "Running for \\S+" if reader.name == "live" else "Cut short by the crash"
+        assert re.search(rf"{how}: for n in .*(\n    │ tick \d+)+\s*$", printed)
+        assert "Lesson: Annealing is far worse." in printed
 
 
 def test_the_slider_moves_by_stage_and_by_step(reader):
