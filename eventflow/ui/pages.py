@@ -36,7 +36,7 @@ from eventflow.ui import (
     phrases,
     submissions,
 )
-from eventflow.ui.escaping import printable
+from eventflow.ui.escaping import printable, printable_value
 from eventflow.ui.history_index import HistoryIndex
 from eventflow.ui.stored_content import File, listing, spelled_out, text_of
 from eventflow.ui.trouble import needs_attention, troubles
@@ -60,8 +60,7 @@ def _environment() -> jinja2.Environment:
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
-        # Markup is our own; a plain string may hold anything.
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=printable_value,
     )
     environment.globals.update(phrases=phrases, charts=charts, lineage=lineage, dashboard=dashboard)
     environment.globals.update(

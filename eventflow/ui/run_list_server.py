@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import flask
 from blake3 import blake3
@@ -19,8 +18,8 @@ from eventflow.core.units import format_duration
 from eventflow.store.database import disk_errors
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
-from eventflow.ui import pages, phrases, run_curves, run_list, server
-from eventflow.ui.escaping import printable
+from eventflow.ui import loopback, pages, phrases, run_curves, run_list, server
+from eventflow.ui.escaping import printable_value
 from eventflow.ui.history_index import HistoryIndex
 from eventflow.ui.run_list import Listing, Row, Unread
 
@@ -85,8 +84,8 @@ def _version(path: Path) -> object:
 
 def create_app(folder: Path, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=pages.STATIC)
-    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _printable}
-    server.guard(app, token)
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": printable_value}
+    loopback.guard(app, token)
     runs = _Runs(folder)
     app.jinja_env.globals.update(folder=str(folder), runs=runs, differences=run_list.differences)
     app.jinja_env.globals.update(charts_of=run_curves.charts_of)
@@ -122,11 +121,7 @@ def create_app(folder: Path, token: str) -> flask.Flask:
     return app
 
 
-def _printable(value: Any) -> Any:
-    return printable(value) if type(value) is str else value
-
-
 def serve(folder: Path, port: int, announce: Callable[[str], None]) -> None:
     if not run_list.find_runs(folder):
         raise EventflowError(f"There is no run under {folder.absolute()}. Give a run, or a folder of runs.")
-    server.listen(lambda token: create_app(folder, token), port, announce)
+    loopback.listen(lambda token: create_app(folder, token), port, announce)

@@ -1,9 +1,6 @@
-"""The web monitor: pages rendered from the log, for the one user who has the token."""
+"""The web monitor: the routes of one run's pages."""
 
-import logging
 import re
-import secrets
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,9 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import flask
-from flask import abort, g, request
-from waitress.server import create_server
-from werkzeug.exceptions import HTTPException
+from flask import g, request
 from werkzeug.wrappers import Response
 
 from eventflow.audit.sql import run_query
@@ -27,15 +22,12 @@ from eventflow.store.history import History
 from eventflow.ui import pages, stored_content
 from eventflow.ui.event_lines import NEWS
 from eventflow.ui.history_index import HistoryIndex
+from eventflow.ui.loopback import guard, listen
 from eventflow.ui.passages import on_its_own
 from eventflow.ui.search import Hit, Query
 from eventflow.ui.slider import destination
 from eventflow.ui.transcript import Transcript
 
-_CONTENT_SECURITY_POLICY = (
-    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; connect-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-)
 _PAGE_STEPS = 25
 _KINDS = sorted(str(kind.__struct_config__.tag) for kind in ev.EVENT_TYPES)
 _EXAMPLE = "SELECT stage, parent, score, gain, cost, seconds, summary FROM stages"
@@ -237,39 +229,6 @@ def create_app(index: HistoryIndex, token: str, run_name: str = "") -> flask.Fla
     return app
 
 
-def guard(app: flask.Flask, token: str) -> None:
-    """Admit only the user who has the token, and let no page load anything from elsewhere."""
-
-    @app.before_request
-    def admit() -> Response | None:
-        # An SSH tunnel may change the port. Cookies ignore ports, so each monitor names its own.
-        if request.host.partition(":")[0] not in ("127.0.0.1", "localhost"):
-            abort(403, "The monitor answers only at 127.0.0.1 and localhost.")
-        cookie = f"eventflow-{request.environ['SERVER_PORT']}"
-        asked = request.args.to_dict()
-        given = asked.pop("token", None)
-        if not secrets.compare_digest((given or request.cookies.get(cookie, "")).encode(), token.encode()):
-            abort(403, "Open the whole address that `eventflow ui` printed, with its token.")
-        if given:
-            path = request.script_root + request.path
-            response = flask.redirect(f"{path}?{urlencode(asked)}" if asked else path)
-            response.set_cookie(cookie, token, httponly=True, samesite="Lax")
-            return response
-        return None
-
-    @app.errorhandler(HTTPException)
-    def refuse(error: HTTPException) -> Response:
-        return Response(error.description, error.code, mimetype="text/plain")
-
-    @app.after_request
-    def protect(response: Response) -> Response:
-        response.headers.setdefault("Content-Security-Policy", _CONTENT_SECURITY_POLICY)
-        response.headers.setdefault("Cache-Control", "no-store")
-        response.headers.update({"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"})
-        response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
-        return response
-
-
 def serve(history: History, port: int, announce: Callable[[str], None]) -> None:
     index = HistoryIndex(history)
     state, _ = index.present()
@@ -280,18 +239,3 @@ def serve(history: History, port: int, announce: Callable[[str], None]) -> None:
 
     threading.Thread(target=prepare_slider, daemon=True).start()
     listen(lambda token: create_app(index, token), port, announce)
-
-
-def listen(app_for: Callable[[str], flask.Flask], port: int, announce: Callable[[str], None]) -> None:
-    """Serve the app made for a new token, until the process is interrupted. Port 0 is any free one."""
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise EventflowError(
-            f"Cannot listen on port {port}: {error.strerror}. Give another --port."
-        ) from None
-    token = secrets.token_urlsafe(24)
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server = create_server(app_for(token), sockets=[listener])
-    announce(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
-    server.run()
