@@ -6,7 +6,6 @@ import pytest
 
 from tests.endpoint import Scripted, call, calls
 from tests.harness import answer, choose, playing, research, spawn, toy_task, with_model
-from tests.ui.story import three_runs
 
 # Markup, rich markup and a terminal's escape code.
 HOSTILE = "<script>window.pwned=1</script><img src=x onerror=window.pwned=1>[/bold][red]\x1b]0;title\x07"
@@ -37,12 +36,6 @@ def ended(tmp_path_factory):
     with Scripted(playing(acts, anchors)) as server:
         research(toy_task(folder / "toy"), folder / "run", server, "--max-stages", 3)
     return folder / "run"
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    with three_runs(tmp_path_factory.mktemp("runs")) as made:
-        yield made
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
 """One piece of research, played in a run that stays live, one that is killed, and one that grows large."""
 
+import fcntl
 import itertools
+import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from pathlib import Path
 
 from eventflow.store.folder import RunFolder
 from tests.endpoint import Scripted, call, calls
@@ -75,28 +78,42 @@ def _script(workers, afterwards):
 
 
 @contextmanager
-def three_runs(folder):
+def _started(folder, workers, afterwards):
     """Stage 1 is the floor, 3 scores 2.96, and 4 is a dead end. The errors leave the claim unclear."""
     task = toy_task(folder / "toy", settings='baseline = "echo 9 5 > answer.txt"')
-    processes = {}
-    with ExitStack() as stack:
-        for name, workers, afterwards in [
-            ("large", 3, _polishing()),
-            ("killed", 1, [call("bash", command=TICKING)]),
-            ("live", 1, [call("bash", command=TICKING)]),
-        ]:
-            server = stack.enter_context(Scripted(_script(workers, afterwards), keep=False))
-            options = ["--workers", workers, "--max-stages", 99, "--time", "1h", "--patience", 99]
-            options += ["--price", "3,15", "--cpus", 1, "--out", folder / name, *with_model(server)]
-            processes[name] = stack.enter_context(spawn("run", task, *options))
-            stack.callback(processes[name].terminate)
-        for name in ("killed", "live"):
-            wait_for(folder / name, "command_started", 5)
-            _wait_for_a_tick(folder / name)
-        processes["killed"].kill()
-        _, progress = processes["large"].communicate()
-        assert processes["large"].returncode == 0, progress
-        yield {name: folder / name for name in processes}
+    with Scripted(_script(workers, afterwards), keep=False) as server:
+        options = ["--workers", workers, "--max-stages", 99, "--time", "1h", "--patience", 99]
+        options += ["--price", "3,15", "--cpus", 1, "--out", folder / "run", *with_model(server)]
+        with spawn("run", task, *options) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+
+
+@contextmanager
+def ticking_run(folder, *, killed):
+    with _started(folder, 1, [call("bash", command=TICKING)]) as process:
+        wait_for(folder / "run", "command_started", 5)
+        _wait_for_a_tick(folder / "run")
+        if killed:
+            process.kill()
+            process.wait()
+        yield folder / "run"
+
+
+def large_run(shared):
+    """It is costly, so the first process that needs it makes it for all that are given this folder."""
+    made = shared / "large"
+    with (shared / "large.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not made.exists():
+            folder = Path(tempfile.mkdtemp(dir=shared))
+            with _started(folder, 3, _polishing()) as process:
+                _, progress = process.communicate()
+            assert process.returncode == 0, progress
+            made.symlink_to(folder / "run")
+    return made.resolve()
 
 
 def _wait_for_a_tick(run):

@@ -1,8 +1,9 @@
 import json
+import os
 import re
 import signal
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from eventflow.ui.history_index import HistoryIndex
 from eventflow.ui.server import create_app
 from tests.harness import cli, column, query, spawn, state_of, wait_for
 from tests.ui.conftest import HOSTILE_NAME
-from tests.ui.story import REASONING, TRAINING
+from tests.ui.story import REASONING, TRAINING, large_run, ticking_run
 
 CONDITIONS = {"live": "running", "killed": "crashed", "large": "ended"}
 GREEN = """() => [...document.querySelectorAll("body *")].filter((node) => {
@@ -38,15 +39,16 @@ def page(browser):
 
 
 @contextmanager
-def served(runs):
-    """Each run under a prefix of its own, so that a link or a request that forgets it fails."""
-    with ExitStack() as stack:
-        histories = {name: stack.enter_context(History.open(run)) for name, run in runs.items()}
-        apps = {f"/{name}": create_app(HistoryIndex(one), "secret") for name, one in histories.items()}
+def served(run):
+    """Under a prefix, so that a link or a request that forgets it fails."""
+    with History.open(run) as history:
+        apps = {"/run": create_app(HistoryIndex(history), "secret")}
         server = make_server("127.0.0.1", 0, DispatcherMiddleware(NotFound(), apps), threaded=True)
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        stack.callback(server.shutdown)
-        yield f"http://127.0.0.1:{server.port}"
+        try:
+            yield f"http://127.0.0.1:{server.port}/run"
+        finally:
+            server.shutdown()
 
 
 class Reader(NamedTuple):
@@ -60,16 +62,16 @@ class Reader(NamedTuple):
         return self.page
 
 
-@pytest.fixture(scope="module")
-def site(runs):
-    with served(runs) as url:
-        yield url
-
-
 @pytest.fixture(scope="module", params=CONDITIONS)
-def reader(request, runs, site, browser):
-    with browser.new_context() as context:
-        one = Reader(request.param, runs[request.param], context.new_page(), f"{site}/{request.param}")
+def reader(request, tmp_path_factory, browser):
+    """A run is made only when its tests come up, as they may fall to different processes."""
+    if request.param == "large":
+        own = tmp_path_factory.getbasetemp()
+        making = nullcontext(large_run(own.parent if "PYTEST_XDIST_WORKER" in os.environ else own))
+    else:
+        making = ticking_run(tmp_path_factory.mktemp(request.param), killed=request.param == "killed")
+    with making as run, served(run) as root, browser.new_context() as context:
+        one = Reader(request.param, run, context.new_page(), root)
         one.open("/pulse?token=secret")
         yield one
 
@@ -114,12 +116,12 @@ def test_a_live_page_changes_in_place_and_outlasts_a_stalled_monitor(ticking, ou
 def test_every_open_page_notices_a_kill_and_the_slider_stays_put_without_a_monitor(ticking, out, page):
     with ticking() as run:
         wait_for(out, "command_started")
-        with served({"run": out}) as site:
-            page.goto(f"{site}/run/?token=secret")
+        with served(out) as site:
+            page.goto(f"{site}/?token=secret")
             page.locator("#claim p").first.dblclick(position={"x": 5, "y": 5})
             others = {path: page.context.new_page() for path in ("event/9", "events?q=tick", "sql", "branch")}
             for path, other in others.items():
-                other.goto(f"{site}/run/{path}")
+                other.goto(f"{site}/{path}")
                 expect(other.locator("#condition")).to_have_text("running")
             opened = others["branch"].locator("details.told").first
             opened.locator("summary").click()
@@ -155,14 +157,15 @@ def test_the_first_screen_and_the_report_give_the_claim_the_state_and_the_next_c
         expect(page.locator("#now")).to_contain_text(re.compile(r"(Running|Had run) for \d.*tick \d+", re.S))
 
 
-def test_a_click_that_spans_a_refresh_is_not_lost(site, page):
-    page.goto(f"{site}/live/?token=secret")
+@pytest.mark.parametrize("reader", ["live"], indirect=True)
+def test_a_click_that_spans_a_refresh_is_not_lost(reader):
+    page = reader.open("/")
     page.locator("#cards").get_by_role("link", name="stage 3").hover()
-    with page.expect_response(f"{site}/live/") as refresh:
+    with page.expect_response(f"{reader.root}/") as refresh:
         page.mouse.down()
     refresh.value.finished()
     page.mouse.up()
-    expect(page).to_have_url(f"{site}/live/stage/3")
+    expect(page).to_have_url(f"{reader.root}/stage/3")
 
 
 def test_the_transcript_has_what_was_told_thought_run_and_got_back(reader):
