@@ -79,7 +79,7 @@ def _heading(state: RunState, transcript: Transcript) -> Iterator[Text]:
         yield _text(f"Lesson: {ended.lesson}")
 
 
-def _unfinished(history: History, state: RunState, worker: str, *, crashed: bool) -> Iterator[Text]:
+def _unfinished(history: History, state: RunState, worker: str | None, *, crashed: bool) -> Iterator[Text]:
     """The commands whose end is not in the log, with their last lines."""
     for job in activity.running(state, worker, history.folder):
         if crashed:
