@@ -59,7 +59,14 @@ def what_next(history: History, state: RunState, now: RunCondition) -> list[Offe
     if history.folder is None and (now != "ended" or not state.best):
         purpose = "make a run of this export, which `eventflow resume` then goes on with"
         offers.append(_offer(purpose, "fork", run, "--at", "last", "--out", _folder(history, "fork")))
+    if state.best and _baseline_failed(state):  # With no result, the steps above already name the check.
+        offers.append(_offer("try the task, once its baseline is fixed", "task", "check", state.task.source))
     return offers
+
+
+def _baseline_failed(state: RunState) -> bool:
+    tried = any(one.ended and state.traits[one.opened.researcher].sets_floor for one in state.branches)
+    return tried and state.floor is None and state.task.kind == "package"
 
 
 def handover(history: History, state: RunState, setup: ev.Setup, head: str) -> Handover:

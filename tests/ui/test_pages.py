@@ -167,9 +167,14 @@ def test_a_run_that_never_got_going_has_pages_and_a_report(toy, out, tmp_path):
         assert "eventflow</span> <span>resume" in admitted(history).get("/").text
 
 
-def test_a_typo_in_the_baseline_is_shown_with_the_next_command(tmp_path, out):
+@pytest.mark.parametrize("model_goes_on", [False, True])
+def test_a_typo_in_the_baseline_is_shown_with_the_next_command(tmp_path, out, model_goes_on):
     task = toy_task(tmp_path / "toy", settings='baseline = "pyhton make.py"')
-    cli("run", task, "--out", out, code=1)
+    if model_goes_on:
+        with Scripted([answer(1)]) as server:
+            research(task, out, server, "--max-calls", 1)
+    else:
+        cli("run", task, "--out", out, code=1)
     cli("report", out, "--out", tmp_path / "report.html")
     with History.open(out) as history:
         shown = [admitted(history).get("/").text, (tmp_path / "report.html").read_text()]
