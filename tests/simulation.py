@@ -402,6 +402,8 @@ class Simulation:
             do.Note(topic=rng.choice(["rate", "Rate", "branch 1"]), finding=rng.choice(["", self.name()])),
         ]
         offered = state.setup.team.roles[worker.turn.request.role].tools
+        if state.commands_of(worker):
+            options += [do.Job(id=jobs[0], action="wait")] * 3
         if self.brisk and "submit" in offered:
             edited = worker.workspace.artifact not in (None, worker.workspace.submitted)
             options = [do.Submit(summary="try", command="make") if edited else do.Bash(command="train")]

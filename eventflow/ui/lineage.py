@@ -53,6 +53,7 @@ def marks(state: RunState, stage: Stage, online: set[int]) -> list[str]:
     holds = {
         "best": stage.number == state.best_number,
         "floor": stage == state.floor_to_beat,
+        f"with stage {stage.second_parent}": stage.second_parent is not None,
         "withdrawn": stage.number in state.withdrawn,
         "within noise": stage.card.within_noise,
         "network on": stage.number in online,

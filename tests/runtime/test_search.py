@@ -70,6 +70,7 @@ def test_two_branches_are_combined_from_their_diffs_and_committed(tmp_path, out)
     combining = text_of(server.requests[-1])
     assert all(words in combining for words in ("+LR = 2", "+WIDTH = 3", "the rate helps", "width helps"))
     assert query(out, "SELECT parent, second_parent, score FROM stages WHERE stage = 4") == [(3, 2, 2)]
+    assert "with stage 2" in cli("stages", out).stdout
     cli("commit", out, "--branch", "better")
     assert git(repo, "log", "--format=%s", "better").splitlines() == ["Use both", "Widen", "Start"]
     assert "stage 2: Raise the rate" in git(repo, "log", "-1", "better")
