@@ -51,7 +51,7 @@ def _first_event(rng):
     options |= rng.choice(
         [
             {"time_ms": 60_000},
-            {"max_calls": 40},
+            {"max_calls": rng.choice([40, 40, 100])},
             {"max_cost": 3.0, "time_ms": 300_000},
             {"max_total_tokens": 90_000},
         ]
@@ -62,7 +62,10 @@ def _first_event(rng):
             task |= {"measures_code": True, "baseline": None, "basis": rng.choice(["timed", "self-reported"])}
     if (table or task["baseline"]) and rng.random() < 0.2:
         options |= {"model": "baseline", "team": "solo"}
-    return run_started(task=task, cpus=rng.choice([1, 2, 8]), gpus=rng.choice([0, 0, 2]), **options)
+    first = run_started(task=task, cpus=rng.choice([1, 2, 8]), gpus=rng.choice([0, 0, 2]), **options)
+    team = first.setup.team
+    policy = replace(team.policy, rewinds=rng.random() < 0.9, plateau=rng.choice([1, 5]))
+    return replace(first, setup=replace(first.setup, team=replace(team, policy=policy)))
 
 
 class Simulation:
@@ -77,6 +80,7 @@ class Simulation:
         self.fault_chance = self.rng.choice([0, 0.05, 0.3])
         self.resumes_left = self.rng.choice([0, 3, 20])
         self.noise = self.rng.choice([0, 0.1, 0.3])
+        self.brisk = self.rng.random() < 0.4  # Its model makes many short branches, and so gets far.
         self.true_scores = {}
 
     def run(self):
@@ -366,13 +370,22 @@ class Simulation:
         actions = [do.Bash(command="make"), do.Submit(summary="idea", command="make")]
         return ev.StepProposed(calls=self.calls(actions), idea=self.name())
 
+    def choice(self):
+        rng = self.rng
+        return {
+            "anchor": rng.choice(
+                ["current", "start", "best", "stage:1", "stage:99", "event:5", "nonsense"] + ["best"] * 4
+            ),
+            "action": rng.choice(["continue", "redirect", "redirect", "combine", "combine", "stop", "stop"]),
+            "combine_with": rng.choice([None, "best", 99, *range(1, len(self.state.stages) + 1)]),
+            "plan": "",
+        }
+
     def act(self, worker):
         rng, state = self.rng, self.state
         if worker.turn.request.purpose == "anchor":
-            anchor = rng.choice(["current", "start", "best", "stage:1", "stage:99", "event:5", "nonsense"])
-            return do.ChooseAnchor(
-                anchor=anchor, action=rng.choice(["continue", "redirect"]), bottleneck="", plan=""
-            )
+            return do.ChooseAnchor(**self.choice(), bottleneck="")
+        finish = do.Finish(reason="spent", **rng.choice([{}, self.choice()]))
         jobs = [command.seq for command in state.commands_of(worker)] + list(worker.finished_jobs) + [1]
         options = [
             do.Bash(command="train", cpus=rng.choice([None, 1, 2, 99]), gpus=rng.choice([None, None, 1])),
@@ -383,11 +396,17 @@ class Simulation:
             do.ReadFile(path="train.py"),
             do.Submit(summary="try", command="make"),
             do.Submit(summary="try", command=rng.choice([None, "make"])),
-            do.Finish(reason="spent") if rng.random() < 0.3 else do.Delegate(role="coder", assignment="go"),
+            finish if rng.random() < 0.3 else do.Delegate(role="coder", assignment="go"),
             do.Delegate(role=rng.choice(["analyst", "coder", "nobody"]), assignment="go"),
             do.Report(summary="done"),
+            do.Note(topic=rng.choice(["rate", "Rate", "branch 1"]), finding=rng.choice(["", self.name()])),
         ]
         offered = state.setup.team.roles[worker.turn.request.role].tools
+        if self.brisk and "submit" in offered:
+            edited = worker.workspace.artifact not in (None, worker.workspace.submitted)
+            options = [do.Submit(summary="try", command="make") if edited else do.Bash(command="train")]
+            if state.branch(worker).attempts:
+                options += [do.Finish(reason="spent", **self.choice()), do.Report(summary="done")]
         action = rng.choice([option for option in options if option.tool in offered])
         return do.Invalid(name="what", problem="unknown") if self.faulty() else action
 
