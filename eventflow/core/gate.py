@@ -171,10 +171,11 @@ def _by_measurements(
 def _in_terms_of_noise(state: RunState, worker: Worker, lead: races.Lead, rival: Stage) -> str:
     if lead.no_effect:
         return f"the change has no effect: on the same seed, it scores just what stage {rival.number} does"
-    count = len(races.counted_scores(state, races.submission_of(worker)))
+    scores = races.counted_scores(state, races.submission_of(worker))
+    count = len(scores)
     figures = (
         f"a gain of {format_estimate(lead.gain, lead.error)} on {count} seed{'' if count == 1 else 's'}, "
-        f"where the noise of one is {format_error(noise.std_dev(state, rival.score))}"
+        f"where the noise of one is {format_error(noise.std_dev(state, mean(scores)))}"
     )
     if races.wins(state, lead):
         return f"ahead of stage {rival.number}: {figures}"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _ALIKE = 3  # Scores within this factor of each other are taken to have the same spread.
 _FEWEST_LOCAL_DEGREES = 3
+_SURELY_POSITIVE = 5  # In standard deviations.
 
 
 class Sample(Value, frozen=True, kw_only=True):
@@ -81,8 +82,15 @@ def std_dev(state: RunState, score: float | None = None) -> float:
     spread = math.sqrt(noise.squares / noise.degrees) if noise.degrees else 0.0
     near = score or (state.best.score if state.best else noise.first_mean)
     if state.task.basis != "timed":
-        return _local_std_dev(state, near) or spread
+        return _local_std_dev(state, near) or spread * _shrinkage(state, near, spread)
     return spread * near
+
+
+def _shrinkage(state: RunState, score: float, spread: float) -> float:
+    """Until it is measured, a loss that has fallen manyfold is taken to vary less in proportion."""
+    first = state.noise.first_mean
+    has_a_true_zero = state.task.direction == "minimize" and first > _SURELY_POSITIVE * spread
+    return score / first if has_a_true_zero and 0 < score < first / _ALIKE else 1.0
 
 
 def measured_near(state: RunState, score: float) -> bool:

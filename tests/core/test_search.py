@@ -151,7 +151,7 @@ def test_noise_is_taken_from_stages_of_a_like_score_once_they_have_shown_it():
     given.score(0.1)
     state = given.state
     noise.count_score(state, [1.9], 2.1)
-    assert noise.std_dev(state) == pytest.approx(0.02**0.5) and not noise.measured_near(state, 0.1)
+    assert noise.std_dev(state) == pytest.approx(0.02**0.5 / 20) and not noise.measured_near(state, 0.1)
     state.samples[1] = [noise.Sample(seed=n, score=one) for n, one in enumerate([0.1, 0.1, 0.1, 0.102])]
     assert noise.std_dev(state) == pytest.approx(0.001) and noise.measured_near(state, 0.1)
     assert noise.std_dev(state, 2.0) == pytest.approx(0.02**0.5)
