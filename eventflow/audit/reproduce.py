@@ -175,6 +175,7 @@ async def _run(
         seed=launch.seed,
         temp=temp,
         cache=temp / "cache",
+        command=at.evaluated.command if at.evaluated else None,
         floor=floor_run(at.state),
     )
     scored = await scorer.score(request)

@@ -201,7 +201,9 @@ def _on_rows(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
         claim = replace(claim, score=ours.holdout, floor_score=theirs.holdout, on="holdout")
     claim = replace(claim, gain=_gain(state, claim.score, claim.floor_score))
     # A fixed seed makes a program deterministic, and then its own luck looks like a sure gain.
-    if state.task.rebuild and any(stage.card.seed_edits for stage in stages_above_floor(state)):
+    # Predictions are judged on rows that chose no seed.
+    is_seeded = state.task.rebuild and not state.task.predicts
+    if is_seeded and any(stage.card.seed_edits for stage in stages_above_floor(state)):
         return replace(claim, doubt="seed_changed")
     if paired := _paired_rows(best, floor, on_holdout):
         error, cases = paired

@@ -39,6 +39,7 @@ async def _score(
     context: RunContext,
     worker: Worker | None,
     tree: str,
+    command: str | None,
     lease: ev.LeaseGranted | None,
     seed: int,
     *,
@@ -65,6 +66,7 @@ async def _score(
                 temp=temp,
                 # The closing measurements come when no worker has any.
                 cache=controller.folder.cache / "temp" / (worker.name if worker else "w0"),
+                command=command,
                 memory_bytes=memory_limit_bytes(state),
                 floor=floor_run(state),
                 repeat=repeat,
@@ -100,7 +102,9 @@ async def evaluate_submission(
     else:
         seed = state.options.seed if request.seed is None else request.seed
         lease = lease_of(state, worker.phase_seq)
-        scored, change = await _score(controller, context, worker, request.tree, lease, seed, repeat=False)
+        scored, change = await _score(
+            controller, context, worker, request.tree, request.command, lease, seed, repeat=False
+        )
     changed = trees.diff(blobs, before, code) if state.task.measures_code else []
     if workspace and state.task.measures_code and scored.outputs:
         with suppress(ToolError):  # The researcher may have put something else in that place.
@@ -146,7 +150,12 @@ async def measure(controller: Controller, context: RunContext, worker: Worker | 
     request = worker.request if worker else state.final.request
     lease = lease_of(state, races.submission_of(worker).lease_seq if worker else state.final.request_seq)
     assert isinstance(request, ev.MeasurementRequested) and lease is not None
-    scored, _ = await _score(controller, context, worker, request.tree, lease, request.seed, repeat=True)
+    stage = state.stage(request.stage)
+    submitted = stage or (races.submission_of(worker).request if worker else None)
+    command = submitted.command if submitted else None
+    scored, _ = await _score(
+        controller, context, worker, request.tree, command, lease, request.seed, repeat=True
+    )
     evidence = scored.evidence
     controller.record(
         ev.Measured(
@@ -165,7 +174,8 @@ async def measure(controller: Controller, context: RunContext, worker: Worker | 
 def _seed_edits(blobs: BlobStore, state: RunState, worker: Worker, before: str, now: str) -> tuple[str, ...]:
     """Since the stage that the work builds on. Where eventflow gives the seed, a new fixed one counts too."""
     parent = state.stage(worker.stage)
-    edits = seed_edits(blobs, before, now, new_ones_too=bool(state.task.rebuild))
+    is_seeded = bool(state.task.rebuild) and not state.task.predicts
+    edits = seed_edits(blobs, before, now, new_ones_too=is_seeded)
     if parent and not state.task.rebuild:
         command = races.submission_of(worker).request.command
         edits += [f"its command: {edit}" for edit in edits_in(parent.command or "", command or "")]

@@ -75,7 +75,7 @@ def read_labels(
         )
     if wants_numbers or measured:
         labels = Labels(values, "regression", metric or "rmse")
-        _check_amounts(train, labels)
+        check_amounts(train, labels)
     elif metric and takes == "text":
         labels = Labels(values, "label", metric)
     else:
@@ -146,7 +146,7 @@ def _scored_class(labels: Labels, positive: str | None) -> str:
     return f" It scores the class {listing(scored)}{hint}."
 
 
-def _check_amounts(train: TextTable, labels: Labels) -> None:
+def check_amounts(train: TextTable, labels: Labels) -> None:
     if labels.metric == "rmsle":
         is_refused = labels.truth < 0
         fault = "rmsle takes no negatives. Use --metric rmse, or --missing if that is a code"

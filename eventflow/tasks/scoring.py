@@ -36,6 +36,7 @@ class ScoreRequest:
     seed: int
     temp: Path  # An empty folder, which the caller deletes.
     cache: Path  # A folder that the caller keeps for its next request, and shares with no other.
+    command: str | None = None  # The one that the tree was submitted with.
     memory_bytes: int | None = None
     floor: FloorRun | None = None
     repeat: bool = False  # The tree has been scored before, so only the score is wanted.
