@@ -201,6 +201,9 @@ table_options = _group(
     option("--drop", metavar="COLUMN", multiple=True, help="A column not to learn from."),
     option("--group", metavar="COLUMN", help="Rows that share this value stay on one side of a split."),
     option("--time-column", metavar="COLUMN", help="Validate on the latest rows by this column."),
+    option(
+        "--horizon", type=_COUNT, help="Forecast so many periods of --time-column; --group names the series."
+    ),
     option("--positive", metavar="CLASS", help="The class that a two-class metric scores."),
     option("--missing", metavar="VALUE", multiple=True, help='A code that means "missing", such as -200.'),
 )

@@ -198,6 +198,7 @@ class TableOptions(Value, frozen=True, kw_only=True):
     time_column: str | None = None
     positive: str | None = None
     missing: tuple[str, ...] = ()
+    horizon: int | None = None
 
 
 class RepositoryOptions(Value, frozen=True, kw_only=True):
