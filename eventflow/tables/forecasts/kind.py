@@ -1,0 +1,80 @@
+"""A table with `--horizon`, as a kind of task. What needs numpy or pandas is imported where it is used."""
+
+import dataclasses
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from eventflow.compute.cleanup import remove
+from eventflow.core.final_answer import Answer
+from eventflow.core.options import Options
+from eventflow.core.values import Caution, Value
+from eventflow.tables.kind import TableKind
+from eventflow.tables.sources import read_settings, table_files
+from eventflow.tasks.kind import Combiner, TaskKind
+from eventflow.tasks.package import Task, load_package
+from eventflow.tasks.scoring import Scorer
+
+
+class _Findings(Value, frozen=True, kw_only=True):
+    """build.json. It is written last, so that it marks a finished build."""
+
+    notices: tuple[str, ...]
+    cautions: tuple[Caution, ...]
+
+
+class ForecastKind(TaskKind):
+    name = "forecast"
+    looks_like = "a table of series, with --time-column and --horizon"
+
+    def recognizes(self, path: Path, options: Options) -> bool:
+        if not TableKind().recognizes(path, options):
+            return False
+        return bool(options.table.horizon or (path.is_dir() and read_settings(path).horizon))
+
+    def open(self, path: Path, options: Options, build_dir: Path) -> Task:
+        from eventflow.tables.forecasts.build import build_forecast
+
+        remove(build_dir)
+        notices, cautions = build_forecast(path, options.table, build_dir)
+        findings = _Findings(notices=tuple(notices), cautions=tuple(cautions))
+        (build_dir / "build.json").write_bytes(msgspec.json.encode(findings))
+        return _load(path, build_dir, findings)
+
+    def reopen(self, path: Path, build_dir: Path) -> Task | None:
+        try:
+            findings = msgspec.json.decode((build_dir / "build.json").read_bytes(), type=_Findings)
+        except (OSError, msgspec.DecodeError):
+            return None
+        return _load(path, build_dir, findings)
+
+    def scorer(self, task: Task) -> Scorer:
+        from eventflow.tables.forecasts.scorer import ForecastScorer
+
+        return ForecastScorer(task)
+
+    def combiner(self, task: Task) -> Combiner:
+        from eventflow.tables.final import TablePackage
+
+        return TablePackage(task.root)
+
+    def deliver(self, task: Task, answer: Answer, artifact: Path, draft: Path, home: Path) -> list[str]:
+        from eventflow.tables.final import TablePackage
+
+        keyed = artifact.rename(draft / "keyed.csv")
+        TablePackage(task.root).deliver(keyed, artifact)
+        keyed.unlink()
+        return []
+
+
+def _load(path: Path, build_dir: Path, findings: _Findings) -> Task:
+    task = load_package(build_dir)
+    return dataclasses.replace(
+        task,
+        info=msgspec.structs.replace(task.info, table=True, combinable=True, predicts=True),
+        notices=findings.notices,
+        cautions=findings.cautions,
+        hidden=(*task.hidden, path.resolve()),
+        built_from=partial(table_files, path),
+    )

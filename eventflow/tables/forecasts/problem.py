@@ -1,0 +1,249 @@
+"""Reads a user's table as series: their names, their calendar, and what is known ahead."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from eventflow.core.errors import EventflowError
+from eventflow.core.values import Caution, TableOptions
+from eventflow.tables import numbers
+from eventflow.tables.cleaning import Cleaner
+from eventflow.tables.forecasts import views
+from eventflow.tables.forecasts.layout import Layout
+from eventflow.tables.forecasts.new_rows import Wanted, clean_new_rows, require_known, wanted_rows
+from eventflow.tables.forecasts.times import (
+    SeriesCleaner,
+    clean_times,
+    periods_of,
+    read_calendar,
+    without_repeats,
+)
+from eventflow.tables.labels import Labels, check_amounts, metric_name
+from eventflow.tables.metrics import METRICS
+from eventflow.tables.problem import ID_NAME, ROW_NUMBER_NAME
+from eventflow.tables.reading import TextTable, listing, read_table
+from eventflow.tables.sources import Source
+
+MANY_GAPS = 0.1
+
+
+@dataclass(frozen=True)
+class ForecastProblem:
+    layout: Layout
+    rows: pd.DataFrame  # As `views` takes them.
+    wanted: Wanted | None  # The rows of a test file.
+    notices: list[str]
+    cautions: list[Caution]
+
+
+def read_forecast(source: Source, options: TableOptions) -> ForecastProblem:
+    options = source.options(options)
+    if source.train is None or source.competition:
+        raise EventflowError("--horizon is for a table of your own, and not for a competition. Leave it out.")
+    train = read_table(source.train)
+    test = read_table(source.test, to_predict=True) if source.test else None
+    if test:
+        test.adopt_names(train.cells)
+    layout, rows = _read_training(train, test, options)
+    end = views.last_period(layout, rows)
+    wanted = None
+    if test:
+        # A test file may hold the true values, to grade by. They are never read.
+        new = clean_new_rows(layout, rows, test, [name for name in layout.others if name in test.cells])
+        wanted = wanted_rows(layout, test, new, end)
+        rows = pd.concat([rows[rows[layout.period] <= end], new], ignore_index=True).fillna("")
+    if (is_far := rows[layout.period] > end + layout.horizon).any():
+        train.notices.append(f"Rows that lie beyond the horizon are not forecast: {is_far.sum():,}.")
+        rows = rows[~is_far]
+    layout = _with_roles(layout, rows, end)
+    if not test:
+        require_known(layout, rows, end, train)
+    notices = [*train.notices, *(test.notices if test else ()), *_describe(layout, rows, options)]
+    return ForecastProblem(layout, rows, wanted, notices, _cautions(layout, rows, notices))
+
+
+def _read_training(
+    train: TextTable, test: TextTable | None, options: TableOptions
+) -> tuple[Layout, pd.DataFrame]:
+    """In this layout, every other column is still taken to be known only for the past."""
+    assert options.horizon
+    cleaner = SeriesCleaner(train, options.missing)
+    metric = _metric(options)
+    time = _time_column(cleaner, options)
+    series = _series_columns(train, options)
+    targets = _targets(train, test, options)
+    dropped = [train.require(name, "--drop") for name in options.drop]
+    if len({time, *series, *targets}) <= len(series) + len(targets) or {*targets} & {*dropped}:
+        raise EventflowError("--target, --time-column, --group and --drop must name different columns.")
+    names = [name for name in train.cells if name not in (time, *series, *targets, *dropped)]
+    id_column = train.require(options.id, "--id") if options.id else _infer_id(train, names)
+    others = {name: cleaner.kind(name) for name in names if name != id_column}
+    times, is_date = clean_times(cleaner, time)
+    cells = {time: times} | {name: _series_names(cleaner, name) for name in series}
+    cells |= {name: _amounts(cleaner, name, metric) for name in targets}
+    for name, kind in others.items():
+        cells[name] = cleaner.clean(name, kind)
+        if kind == "category":
+            cells[name] = cleaner.in_one_spelling(name, cells[name])
+    rows = without_repeats(train, pd.DataFrame(cells), series, time, by=time)
+    codes = rows.groupby(series).ngroup() if series else pd.Series(0, rows.index)
+    if codes.is_unique:
+        raise EventflowError(
+            f"No series of {train.path.name} has two rows. --group must name the series, such as a shop."
+        )
+    layout = Layout(
+        horizon=options.horizon,
+        metric=metric,
+        calendar=read_calendar(train, time, rows[time], codes, is_date),
+        series=series,
+        time=time,
+        targets=targets,
+        id=None if id_column in cells else id_column,
+        static={},
+        known={},
+        past=others,
+        key=_unused("id", rows),
+        period=_unused("period", rows),
+        habits=cleaner.habits,
+        missing=list(options.missing),
+        separator=train.separator,
+    )
+    rows[layout.period] = periods_of(train, time, rows[time], layout.calendar)
+    return layout, without_repeats(train, rows, series, time, by=layout.period)
+
+
+def _metric(options: TableOptions) -> str:
+    metric = metric_name(options.metric or "rmse")
+    if METRICS[metric].takes != "numbers" or options.positive is not None:
+        given = "--positive" if options.positive is not None else f"--metric {metric}"
+        raise EventflowError(
+            f"{given} is not for amounts, and --horizon forecasts only those. "
+            "To predict later classes, give --time-column alone."
+        )
+    return metric
+
+
+def _time_column(cleaner: Cleaner, options: TableOptions) -> str:
+    if options.time_column:
+        return cleaner.table.require(options.time_column, "--time-column")
+    dated = [name for name in cleaner.table.cells if cleaner.kind(name) == "date"]
+    hint = f", such as {listing(dated, 3)}" if dated else ""
+    raise EventflowError(f"--horizon needs --time-column, to name the column of dates{hint}.")
+
+
+def _series_columns(train: TextTable, options: TableOptions) -> list[str]:
+    if not options.group:
+        return []
+    names = [options.group] if train.find(options.group) else options.group.split(",")
+    return list(dict.fromkeys(train.require(name, "--group") for name in names))
+
+
+def _targets(train: TextTable, test: TextTable | None, options: TableOptions) -> list[str]:
+    if options.target:
+        return list(dict.fromkeys(train.require(name, "--target") for name in options.target))
+    absent = [name for name in train.cells if test and name not in test.cells]
+    if len(absent) != 1:
+        columns = listing(absent or train.cells, 30)
+        raise EventflowError(f"Say with --target which column of {train.path.name} to forecast: {columns}.")
+    return absent
+
+
+def _infer_id(train: TextTable, names: list[str]) -> str | None:
+    likely = (name for name in names if re.fullmatch(ID_NAME, name) or re.fullmatch(ROW_NUMBER_NAME, name))
+    return next((name for name in likely if train.cells[name].is_unique), None)
+
+
+def _series_names(cleaner: Cleaner, column: str) -> pd.Series:
+    names = cleaner.clean(column, "category", strict=True)
+    if (is_empty := names == "").any():
+        raise EventflowError(
+            f"{cleaner.table.cite(column, is_empty.idxmax())}, and every row needs the name of its series. "
+            "Fill it in, or delete the row."
+        )
+    return cleaner.in_one_spelling(column, names)
+
+
+def _amounts(cleaner: Cleaner, column: str, metric: str) -> pd.Series:
+    values = cleaner.clean(column, "number", strict=True)
+    given = values[values != ""]
+    if given.nunique() < 2:
+        raise EventflowError(f"The target {column!r} has fewer than two values, so nothing can be learned.")
+    check_amounts(cleaner.table, Labels(given.to_frame(column), "regression", metric))
+    return values
+
+
+def _unused(name: str, rows: pd.DataFrame) -> str:
+    while name in rows:
+        name = f"row_{name}"
+    return name
+
+
+def _with_roles(layout: Layout, rows: pd.DataFrame, end: int) -> Layout:
+    """A column is known ahead only if the user has shown that, by giving it for the periods to come."""
+    is_ahead = rows[layout.period] > end
+    static, known, past = {}, {}, {}
+    for name, kind in layout.past.items():
+        is_filled = rows[name] != ""
+        given = rows.loc[is_filled | ~is_ahead, [*layout.series, name]].drop_duplicates()
+        if layout.series and not given.duplicated(layout.series).any():
+            static[name] = kind
+        elif (is_filled & is_ahead).any():
+            known[name] = kind
+        else:
+            past[name] = kind
+    return replace(layout, static=static, known=known, past=past)
+
+
+def _describe(layout: Layout, rows: pd.DataFrame, options: TableOptions) -> list[str]:
+    calendar = layout.calendar
+    found = views.spans(layout, views.observed(layout, rows))
+    first = int(found[0].min())
+    end = int(found[1].max())
+    season = f"A season is {calendar.count(layout.season)}" if calendar.seasons else "No season is assumed"
+    hint = "" if options.metric else " Choose another with --metric."
+    notices = [
+        f"{len(found):,} series of {calendar.count(end - first + 1)}, from {calendar.name(first)} to "
+        f"{calendar.name(end)}. {season}.",
+        f"{listing(layout.targets)} is forecast for {calendar.count(layout.horizon)}, up to "
+        f"{calendar.name(end + layout.horizon)}. The metric is {layout.metric} "
+        f"({METRICS[layout.metric].title}).{hint}",
+    ]
+    if layout.static:
+        notices.append(f"The same throughout each series: {listing(layout.static, 8)}.")
+    if layout.known:
+        notices.append(
+            f"Known ahead, as the rows to forecast have them: {listing(layout.known, 8)}. "
+            "Empty any there that you would not know in advance."
+        )
+    if layout.past:
+        notices.append(
+            f"Used only up to each origin: {listing(layout.past, 8)}. If one is known ahead, add rows for "
+            "the periods to forecast, with that column filled and the target empty."
+        )
+    return notices
+
+
+def _cautions(layout: Layout, rows: pd.DataFrame, notices: list[str]) -> list[Caution]:
+    """What may be a misreading of the table. Where it touches little of it, it is added to `notices`."""
+    seen = views.observed(layout, rows)
+    found = views.spans(layout, seen)
+    cautions = []
+    periods = int((found[1] - found[0] + 1).sum())
+    if gaps := periods - len(seen):
+        message = (
+            f"{gaps:,} of {periods:,} periods within the series have no value. They count as unknown, and "
+            "are not scored. If no row means zero, add those rows."
+        )
+        has_zeros = any((numbers.as_floats(seen[name]) == 0).any() for name in layout.targets)
+        if gaps > MANY_GAPS * periods and not has_zeros:
+            cautions.append(Caution(kind="gaps", message=message))
+        else:
+            notices.append(message)
+    if message := views.ragged_ends(layout, rows):
+        if np.mean(found[1] < found[1].max()) > 0.5:
+            cautions.append(Caution(kind="ragged", message=message))
+        else:
+            notices.append(message)
+    return cautions
