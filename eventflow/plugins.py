@@ -8,6 +8,8 @@ from eventflow.researchers.floor import floor_for
 from eventflow.researchers.model.researcher import model_for
 from eventflow.runtime.seams import Plugins
 from eventflow.tables.baseline.researcher import baseline_for
+from eventflow.tables.forecasts.baseline import forecaster_for
+from eventflow.tables.forecasts.kind import ForecastKind
 from eventflow.tables.kind import TableKind
 from eventflow.tasks.kind import PackageKind
 
@@ -19,8 +21,8 @@ def _connect_ray(options: Options, sandbox: Sandbox) -> Cluster:
 
 
 PLUGINS = Plugins(
-    task_kinds=(RepositoryKind(), TableKind(), PackageKind()),
+    task_kinds=(RepositoryKind(), ForecastKind(), TableKind(), PackageKind()),
     researchers=(agent_for, model_for),
-    floor_setters=(baseline_for, floor_for),
+    floor_setters=(forecaster_for, baseline_for, floor_for),
     connect_cluster=_connect_ray,
 )
