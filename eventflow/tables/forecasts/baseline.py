@@ -21,7 +21,7 @@ SCRIPT = '''"""{summary}."""
 
 from functools import partial
 
-from solution.learners import boosting, linear
+from solution.learners import adjusted, boosting, linear
 from solution.run import run
 from solution.smoothing import smoothing, theta
 
@@ -39,15 +39,16 @@ class Idea(NamedTuple):
 IDEAS = (
     Idea("seasonal-naive", "The seasonal naive forecast: repeat the last season", "", 1),
     Idea("naive", "The naive forecast: repeat the last value", "", 1),
-    Idea("average", "The mean of smoothing, Theta and a regression on lags", "smoothing, theta, linear", 5),
+    Idea("average", "Average smoothing, Theta and two regressions", "smoothing, theta, linear, adjusted", 6),
     Idea("boosting", "Gradient-boosted trees on lags", "boosting", 12),
     Idea("linear", "One ridge regression on lags, for all series", "linear", 5),
+    Idea("adjusted", "The same regression, on the series without their seasons", "adjusted", 5),
     Idea("smoothing", "Exponential smoothing with a damped trend and seasons", "smoothing", 4),
     Idea("theta", "The Theta method", "theta", 4),
     Idea(
         "boosting-long",
-        "Boost more slowly, on more rows and with random split points",
-        "partial(boosting, most=100_000, rounds=400, extra_trees=True)",
+        "Boost more slowly, on more rows and with searched split points",
+        "partial(boosting, most=100_000, rounds=400, extra_trees=False)",
         40,
     ),
 )

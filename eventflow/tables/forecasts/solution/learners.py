@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .lags import Matrix, Panel, lag_tables, rolling
+from .seasons import seasonal_part
 
 
 class Scaled:
@@ -56,6 +57,12 @@ def linear(panel: Panel, values: Matrix) -> Matrix:
     return scaled.restore(predictions)
 
 
+def adjusted(panel: Panel, values: Matrix) -> Matrix:
+    """The same on the series without their seasons, which many seasons show better than a few lags do."""
+    seasonal = seasonal_part(panel, values)
+    return linear(panel, values - seasonal[:, : panel.length]) + seasonal[:, panel.length :]
+
+
 def _ridge(matrix: Matrix, y: Matrix, weights: Matrix) -> Matrix:
     """Outliers count for less with each round, as under Huber's loss."""
     penalty = (10 + 0.002 * len(y)) * np.eye(matrix.shape[1])
@@ -68,8 +75,8 @@ def _ridge(matrix: Matrix, y: Matrix, weights: Matrix) -> Matrix:
     return np.asarray(coefficients)
 
 
-def boosting(panel: Panel, values: Matrix, most: int = 20_000, rounds: int = 120, **settings: Any) -> Matrix:
-    """Gradient-boosted trees. Other settings go to LightGBM."""
+def boosting(panel: Panel, values: Matrix, most: int = 20_000, rounds: int = 150, **settings: Any) -> Matrix:
+    """Gradient-boosted trees, with random split points for a smoother fit. Other settings go to LightGBM."""
     import lightgbm
 
     scaled = Scaled(panel, values, most)
@@ -83,6 +90,7 @@ def boosting(panel: Panel, values: Matrix, most: int = 20_000, rounds: int = 120
         "num_leaves": int(np.clip(np.isfinite(values).sum() ** 0.5 / 3, 4, 63)),
         "min_data_in_leaf": int(np.clip(len(scaled.y) // 100, 5, 50)),
         "feature_fraction": 0.5,
+        "extra_trees": True,
         "max_bin": 63,
         "num_threads": 1,
         "deterministic": True,
