@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from eventflow.tables.forecasts.layout import Layout
+from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.forecasts.origins import Origins
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.reading import listing
@@ -62,28 +62,28 @@ first lines show how. So few windows are easily overfitted: validate on earlier 
 
 
 def write_texts(
-    source: Source, layout: Layout, origins: Origins, floors: dict[str, float], into: Path
+    source: Source, schema: Schema, origins: Origins, floors: dict[str, float], into: Path
 ) -> None:
     """`floors` has the search scores of the `naive` and `seasonal` forecasts."""
-    metric = METRICS[layout.metric]
+    metric = METRICS[schema.metric]
     section = DATA_SECTION.format(
-        targets=listing(layout.targets),
-        horizon=layout.calendar.count(layout.horizon),
-        metric=layout.metric,
+        targets=listing(schema.targets),
+        horizon=schema.calendar.count(schema.horizon),
+        metric=schema.metric,
         title=metric.title,
-        averaged=", averaged over the targets" if len(layout.targets) > 1 else "",
+        averaged=", averaged over the targets" if len(schema.targets) > 1 else "",
         better="lower" if metric.direction == "minimize" else "higher",
-        time=layout.time,
-        origin=layout.calendar.name(origins.search[0]),
-        period=layout.period,
-        key=layout.key,
-        facts="\n".join(f"- {fact}" for fact in _facts(layout)),
+        time=schema.time,
+        origin=schema.calendar.name(origins.search[0]),
+        period=schema.period,
+        key=schema.key,
+        facts="\n".join(f"- {fact}" for fact in _facts(schema)),
         runs=len(origins.search) + len(origins.holdout) + 1,
         searches=len(origins.search),
         **floors,
     )
     name = json.dumps(source.name, ensure_ascii=False)
-    manifest = MANIFEST.format(name=name, metric=layout.metric, direction=metric.direction)
+    manifest = MANIFEST.format(name=name, metric=schema.metric, direction=metric.direction)
     (into / "task.md").write_text(f"{source.description().strip()}\n\n{section}".lstrip(), encoding="utf-8")
     (into / "task.toml").write_text(manifest, encoding="utf-8")
     (into / "evaluate.py").write_text(EVALUATOR)
@@ -94,15 +94,15 @@ def write_texts(
         (into / "start" / place).write_bytes((library / file).read_bytes())
 
 
-def _facts(layout: Layout) -> list[str]:
-    seasons = " and ".join(map(str, layout.calendar.seasons))
+def _facts(schema: Schema) -> list[str]:
+    seasons = " and ".join(map(str, schema.calendar.seasons))
     facts = [
-        f"A series is named by {listing(layout.series)}." if layout.series else "There is one series.",
+        f"A series is named by {listing(schema.series)}." if schema.series else "There is one series.",
         f"Likely seasons, in periods: {seasons}." if seasons else "The calendar suggests no season.",
     ]
     roles = {
-        "The same throughout each series": layout.static,
-        "Known ahead, and so in both files": layout.known,
-        "Known only up to the origin": layout.past,
+        "The same throughout each series": schema.static,
+        "Known ahead, and so in both files": schema.known,
+        "Known only up to the origin": schema.past,
     }
     return facts + [f"{role}: {listing(names, 20)}." for role, names in roles.items() if names]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from eventflow.tables import dates
 from eventflow.tables.submission import Array
 
 MINUTE = 60
@@ -115,7 +114,7 @@ def _ticks(times: pd.Series, unit: str) -> Array:
     places, distinct = pd.factorize(times)
     if unit == "number":
         return np.asarray(distinct.astype("int64").to_numpy()[places])
-    moments = dates.DateCells(pd.Series(distinct)).read("day", 2068).to_numpy()
+    moments = np.array(distinct.tolist(), "datetime64[s]")
     return np.asarray(moments.astype("datetime64[M]" if unit == "month" else "datetime64[s]"), "int64")[
         places
     ]

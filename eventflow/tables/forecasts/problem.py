@@ -11,7 +11,7 @@ from eventflow.core.values import Caution, TableOptions
 from eventflow.tables import numbers
 from eventflow.tables.cleaning import Cleaner
 from eventflow.tables.forecasts import views
-from eventflow.tables.forecasts.layout import Layout
+from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.forecasts.new_rows import Wanted, clean_new_rows, require_known, wanted_rows
 from eventflow.tables.forecasts.times import (
     SeriesCleaner,
@@ -22,6 +22,7 @@ from eventflow.tables.forecasts.times import (
 )
 from eventflow.tables.labels import Labels, check_amounts, metric_name
 from eventflow.tables.metrics import METRICS
+from eventflow.tables.missing_codes import coded_features, coded_targets
 from eventflow.tables.problem import ID_NAME, ROW_NUMBER_NAME
 from eventflow.tables.reading import TextTable, listing, read_table
 from eventflow.tables.sources import Source
@@ -31,7 +32,7 @@ MANY_GAPS = 0.1
 
 @dataclass(frozen=True)
 class ForecastProblem:
-    layout: Layout
+    schema: Schema
     rows: pd.DataFrame  # As `views` takes them.
     wanted: Wanted | None  # The rows of a test file.
     notices: list[str]
@@ -46,28 +47,28 @@ def read_forecast(source: Source, options: TableOptions) -> ForecastProblem:
     test = read_table(source.test, to_predict=True) if source.test else None
     if test:
         test.adopt_names(train.cells)
-    layout, rows = _read_training(train, test, options)
-    end = views.last_period(layout, rows)
+    schema, rows = _read_training(train, test, options)
+    end = views.last_period(schema, rows)
     wanted = None
     if test:
         # A test file may hold the true values, to grade by. They are never read.
-        new = clean_new_rows(layout, rows, test, [name for name in layout.others if name in test.cells])
-        wanted = wanted_rows(layout, test, new, end)
-        rows = pd.concat([rows[rows[layout.period] <= end], new], ignore_index=True).fillna("")
-    if (is_far := rows[layout.period] > end + layout.horizon).any():
+        new = clean_new_rows(schema, rows, test, [name for name in schema.others if name in test.cells])
+        wanted = wanted_rows(schema, test, new, end)
+        rows = pd.concat([rows[rows[schema.period] <= end], new], ignore_index=True).fillna("")
+    if (is_far := rows[schema.period] > end + schema.horizon).any():
         train.notices.append(f"Rows that lie beyond the horizon are not forecast: {is_far.sum():,}.")
         rows = rows[~is_far]
-    layout = _with_roles(layout, rows, end)
+    schema = _with_roles(schema, rows, end)
     if not test:
-        require_known(layout, rows, end, train)
-    notices = [*train.notices, *(test.notices if test else ()), *_describe(layout, rows, options)]
-    return ForecastProblem(layout, rows, wanted, notices, _cautions(layout, rows, notices))
+        require_known(schema, rows, end, train)
+    notices = [*train.notices, *(test.notices if test else ()), *_describe(schema, rows, options)]
+    return ForecastProblem(schema, rows, wanted, notices, _cautions(schema, rows, notices))
 
 
 def _read_training(
     train: TextTable, test: TextTable | None, options: TableOptions
-) -> tuple[Layout, pd.DataFrame]:
-    """In this layout, every other column is still taken to be known only for the past."""
+) -> tuple[Schema, pd.DataFrame]:
+    """In this schema, every other column is still taken to be known only for the past."""
     assert options.horizon
     cleaner = SeriesCleaner(train, options.missing)
     metric = _metric(options)
@@ -93,9 +94,10 @@ def _read_training(
         raise EventflowError(
             f"No series of {train.path.name} has two rows. --group must name the series, such as a shop."
         )
-    layout = Layout(
+    schema = Schema(
         horizon=options.horizon,
         metric=metric,
+        direction=METRICS[metric].direction,
         calendar=read_calendar(train, time, rows[time], codes, is_date),
         series=series,
         time=time,
@@ -110,8 +112,8 @@ def _read_training(
         missing=list(options.missing),
         separator=train.separator,
     )
-    rows[layout.period] = periods_of(train, time, rows[time], layout.calendar)
-    return layout, without_repeats(train, rows, series, time, by=layout.period)
+    rows[schema.period] = periods_of(train, time, rows[time], schema.calendar)
+    return schema, without_repeats(train, rows, series, time, by=schema.period)
 
 
 def _metric(options: TableOptions) -> str:
@@ -180,68 +182,75 @@ def _unused(name: str, rows: pd.DataFrame) -> str:
     return name
 
 
-def _with_roles(layout: Layout, rows: pd.DataFrame, end: int) -> Layout:
+def _with_roles(schema: Schema, rows: pd.DataFrame, end: int) -> Schema:
     """A column is known ahead only if the user has shown that, by giving it for the periods to come."""
-    is_ahead = rows[layout.period] > end
+    is_ahead = rows[schema.period] > end
     static, known, past = {}, {}, {}
-    for name, kind in layout.past.items():
+    for name, kind in schema.past.items():
         is_filled = rows[name] != ""
-        given = rows.loc[is_filled | ~is_ahead, [*layout.series, name]].drop_duplicates()
-        if layout.series and not given.duplicated(layout.series).any():
+        given = rows.loc[is_filled | ~is_ahead, [*schema.series, name]].drop_duplicates()
+        if schema.series and not given.duplicated(schema.series).any():
             static[name] = kind
         elif (is_filled & is_ahead).any():
             known[name] = kind
         else:
             past[name] = kind
-    return replace(layout, static=static, known=known, past=past)
+    return replace(schema, static=static, known=known, past=past)
 
 
-def _describe(layout: Layout, rows: pd.DataFrame, options: TableOptions) -> list[str]:
-    calendar = layout.calendar
-    found = views.spans(layout, views.observed(layout, rows))
+def _describe(schema: Schema, rows: pd.DataFrame, options: TableOptions) -> list[str]:
+    calendar = schema.calendar
+    found = views.spans(schema, views.observed(schema, rows))
     first = int(found[0].min())
     end = int(found[1].max())
-    season = f"A season is {calendar.count(layout.season)}" if calendar.seasons else "No season is assumed"
+    season = f"A season is {calendar.count(schema.season)}" if calendar.seasons else "No season is assumed"
     hint = "" if options.metric else " Choose another with --metric."
     notices = [
         f"{len(found):,} series of {calendar.count(end - first + 1)}, from {calendar.name(first)} to "
         f"{calendar.name(end)}. {season}.",
-        f"{listing(layout.targets)} is forecast for {calendar.count(layout.horizon)}, up to "
-        f"{calendar.name(end + layout.horizon)}. The metric is {layout.metric} "
-        f"({METRICS[layout.metric].title}).{hint}",
+        f"{listing(schema.targets)} is forecast for {calendar.count(schema.horizon)}, up to "
+        f"{calendar.name(end + schema.horizon)}. The metric is {schema.metric} "
+        f"({METRICS[schema.metric].title}).{hint}",
     ]
-    if layout.static:
-        notices.append(f"The same throughout each series: {listing(layout.static, 8)}.")
-    if layout.known:
+    if schema.static:
+        notices.append(f"The same throughout each series: {listing(schema.static, 8)}.")
+    if schema.known:
         notices.append(
-            f"Known ahead, as the rows to forecast have them: {listing(layout.known, 8)}. "
+            f"Known ahead, as the rows to forecast have them: {listing(schema.known, 8)}. "
             "Empty any there that you would not know in advance."
         )
-    if layout.past:
+    if schema.past:
         notices.append(
-            f"Used only up to each origin: {listing(layout.past, 8)}. If one is known ahead, add rows for "
+            f"Used only up to each origin: {listing(schema.past, 8)}. If one is known ahead, add rows for "
             "the periods to forecast, with that column filled and the target empty."
         )
     return notices
 
 
-def _cautions(layout: Layout, rows: pd.DataFrame, notices: list[str]) -> list[Caution]:
+def _cautions(schema: Schema, rows: pd.DataFrame, notices: list[str]) -> list[Caution]:
     """What may be a misreading of the table. Where it touches little of it, it is added to `notices`."""
-    seen = views.observed(layout, rows)
-    found = views.spans(layout, seen)
+    seen = views.observed(schema, rows)
+    found = views.spans(schema, seen)
     cautions = []
+    notices += coded_features(rows, schema.others)
+    for name in schema.targets:
+        labels = Labels(seen.loc[seen[name] != "", [name]], "regression", schema.metric)
+        cautions += [Caution(kind="missing_code", message=message) for message in coded_targets(labels)]
     periods = int((found[1] - found[0] + 1).sum())
     if gaps := periods - len(seen):
         message = (
             f"{gaps:,} of {periods:,} periods within the series have no value. They count as unknown, and "
             "are not scored. If no row means zero, add those rows."
         )
-        has_zeros = any((numbers.as_floats(seen[name]) == 0).any() for name in layout.targets)
+        has_zeros = any((numbers.as_floats(seen[name]) == 0).any() for name in schema.targets)
         if gaps > MANY_GAPS * periods and not has_zeros:
             cautions.append(Caution(kind="gaps", message=message))
         else:
             notices.append(message)
-    if message := views.ragged_ends(layout, rows):
+    if schema.series and len(lone := found[found[0] == found[1]]):
+        names = listing(map(", ".join, lone[schema.series].to_numpy()), 5)
+        notices.append(f"These series have a single value, so check their spelling: {names}.")
+    if message := views.ragged_ends(schema, rows):
         if np.mean(found[1] < found[1].max()) > 0.5:
             cautions.append(Caution(kind="ragged", message=message))
         else:

@@ -14,6 +14,7 @@ from eventflow.tables.reading import TextTable, listing
 
 YEAR_AND_NUMBER = r"((?:19|20)\d\d)([0-5]\d)"
 ISO_WEEK = r"(\d{4})[ -]?W(\d\d?)"
+SERIALS = (25_569, 55_000)  # A spreadsheet's numbers for 1970 to 2050.
 LOCAL_MIDNIGHT = r"[T ]00:00(?::00(?:\.0+)?)? ?[+-]\d\d:?\d\d$"
 
 
@@ -68,6 +69,14 @@ def read_calendar(
     table: TextTable, column: str, times: pd.Series, series: pd.Series, is_date: bool
 ) -> Calendar:
     calendar = infer_calendar(times, series, is_date)
+    if not is_date and times.astype(int).between(*SERIALS).all():
+        hint = (
+            f"{table.cite(column, times.index[0])}. If that is a spreadsheet's number for a date, format the "
+            "column as dates and save it again."
+        )
+        if calendar is None:
+            raise EventflowError(f"{hint} As numbers, the times are not evenly spaced.")
+        table.notices.append(hint)
     if calendar is None:
         raise EventflowError(
             f"The times in {column!r} of {table.path.name} are not evenly spaced, so it is unclear what a "

@@ -10,6 +10,7 @@ from eventflow.core.values import TableOptions
 from eventflow.tables.forecasts.answers import evaluate
 from eventflow.tables.forecasts.build import build_forecast
 from eventflow.tables.forecasts.problem import read_forecast
+from eventflow.tables.forecasts.solution import naive
 from eventflow.tables.forecasts.windows import load_windows, write_view
 from eventflow.tables.sources import locate
 
@@ -85,7 +86,18 @@ def test_the_floor_is_the_same_month_last_year(shops, views, tmp_path):
     assert evidence["score"] == pytest.approx(searched)
     assert evidence["holdout"] == pytest.approx(np.sqrt((errors[shops.month > "2023-06-01"] ** 2).mean()))
     assert list(evidence["metrics"]) == ["origin_1", "origin_2", "origin_3"]
-    assert f"which scores {searched:.5g}" in (tmp_path / "task/task.md").read_text()
+
+
+@pytest.mark.parametrize("seasonal", [True, False])
+def test_the_starting_code_scores_what_the_task_says(shops, views, tmp_path, seasonal):
+    found = views(shops.drop([*range(20), 60, 71, 72, *range(134, 144)]))
+    rows = np.vstack([naive.forecast(tmp_path / f"task-{n}", seasonal) for n in range(len(found))])
+    pd.DataFrame({"id": range(1, len(rows) + 1), "sales": rows[:, 0]}).to_csv(
+        tmp_path / "naive.csv", index=False
+    )
+    score = evaluate(tmp_path / "task", tmp_path / "naive.csv")["score"]
+    said = "which scores " if seasonal else "value scores\n"
+    assert f"{said}{score:.5g}." in (tmp_path / "task/task.md").read_text()
 
 
 def test_a_column_is_known_ahead_only_if_the_rows_to_forecast_have_it(shops, views):
@@ -118,7 +130,7 @@ def test_a_test_files_targets_are_never_read(shops, folder, views, tmp_path):
 def test_months_are_read_in_any_form_and_order(shops, read, form):
     typed = shops.assign(month=pd.to_datetime(shops.month).dt.strftime(form)).sample(frac=1, random_state=0)
     problem = read(typed)
-    named = problem.layout.calendar.names(problem.rows.period.to_numpy())
+    named = problem.schema.calendar.names(problem.rows.period.to_numpy())
     assert named.tolist() == shops.month[typed.index].tolist()
 
 
@@ -132,7 +144,7 @@ def test_months_are_read_in_any_form_and_order(shops, read, form):
 )
 def test_one_series_of_weeks_quarters_or_numbers(shops, read, times, following):
     problem = read(shops[:48].assign(month=times), group=None)
-    assert problem.layout.calendar.name(48) == following
+    assert problem.schema.calendar.name(48) == following
 
 
 def test_two_columns_name_a_series_and_there_are_two_targets(shops, views):
@@ -175,6 +187,11 @@ def changed(shops, **cells):
         (lambda t: changed(t, sales="many"), {}, "line 9.*no number"),
         (lambda t: changed(t, sales=0), {"metric": "mape"}, "line 9.*divide"),
         (lambda t: t.assign(month=np.tile(np.arange(202401, 202449), 3)), {}, "a year and a week"),
+        (
+            lambda t: t.assign(month=pd.to_datetime(t.month).map(lambda d: d.toordinal() - 693_594)),
+            {},
+            "spreadsheet",
+        ),
         (lambda t: with_future(t, 2, visits=1), {}, "'visits' must be known ahead.*no row for 2024-03-01"),
     ],
 )

@@ -121,7 +121,7 @@ def _features(panel: Panel, values: Matrix, series: Matrix, origin: Matrix, step
             found[f"y_season_{length}_from_{width}"] = at(means[width], origin) + (same - then).mean(axis=1)
         found[f"place_in_{length}"] = target % length
     if panel.dates is not None:
-        for part in ("dayofyear", "day", "dayofweek"):
+        for part in ("day_of_year", "day", "day_of_week"):
             found[part] = getattr(panel.dates, part).to_numpy()[target]
     for role in ("static", "known", "past"):
         for name, kind in panel.columns[role].items():

@@ -9,9 +9,10 @@ from eventflow.tables.submission import Form
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class Schema:
     horizon: int
     metric: str
+    direction: str
     calendar: Calendar
     series: list[str]  # The columns that name a series. None at all if there is only one.
     time: str
@@ -30,12 +31,12 @@ class Layout:
     separator: str
 
     @classmethod
-    def load(cls, folder: Path) -> "Layout":
-        fields = json.loads((folder / "layout.json").read_bytes())
+    def load(cls, folder: Path) -> "Schema":
+        fields = json.loads((folder / "schema.json").read_bytes())
         return cls(**fields | {"calendar": Calendar(**fields["calendar"])})
 
     def save(self, folder: Path) -> None:
-        (folder / "layout.json").write_text(json.dumps(asdict(self)))
+        (folder / "schema.json").write_text(json.dumps(asdict(self)))
 
     @property
     def index(self) -> list[str]:
