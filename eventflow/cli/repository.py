@@ -30,6 +30,7 @@ def commit(run: Path | None, branch: str, ref: str, repo: Path | None, as_json: 
     Example: eventflow commit --branch faster
     """
     from eventflow.repository.commits import write_branch
+    from eventflow.repository.messages import STARTING_POINT
     from eventflow.runtime.result.claim import claim_sentence
     from eventflow.runtime.result.summary import caution_lines
 
@@ -38,6 +39,9 @@ def commit(run: Path | None, branch: str, ref: str, repo: Path | None, as_json: 
         state = history.state()
     lines = [f"Wrote the branch {branch} in {written.repository}:"]
     lines += [f"  {one.id[:10]}  {one.subject}" for one in written.commits]
+    if written.untracked:
+        names = ", ".join(written.untracked)
+        lines.append(f"It adds your untracked {names}, as the code uses them. Look before you push.")
     if written.commits[-1].stage == state.best_number:
         lines += ["", claim_sentence(state), *caution_lines(state)]
     git = ["git"] if Path.cwd().is_relative_to(written.repository) else ["git", "-C", written.repository]
@@ -46,7 +50,9 @@ def commit(run: Path | None, branch: str, ref: str, repo: Path | None, as_json: 
         "Next:",
         f"  {shlex.join([*git, 'log', '-p', f'{written.base[:10]}..{branch}'])}  # review it",
     ]
-    stash = ", once your uncommitted edits are stashed" if written.commits[0].stage is None else ""
+    stash = (
+        ", after `git stash -u`" if written.commits[0].subject == STARTING_POINT.partition("\n")[0] else ""
+    )
     lines.append(f"  {shlex.join([*git, 'merge', branch])}  # take it{stash}")
     print_result("\n".join(lines), asdict(written), as_json=as_json)
 
