@@ -34,6 +34,7 @@ def _first_event(rng):
         "direction": rng.choice(["minimize", "maximize"]),
         "table": table,
         "has_test_rows": table and rng.random() < 0.7,
+        "saves_model": table and rng.random() < 0.7,
         "baseline": rng.choice([None, "make"]) if not table else None,
         "rebuild": rng.choice([None, None, "make"]) if not table else None,
     }
@@ -305,6 +306,9 @@ class Simulation:
 
     def mix(self, worker, seq):
         return ev.Mixed(artifact=None if self.faulty() else self.name())
+
+    def save(self, worker, seq):
+        return ev.Saved(problem="broken") if self.faulty() else ev.Saved(tree=self.name())
 
     def turn(self, worker, seq):
         turn, thread, rng = worker.turn.request, worker.thread, self.rng

@@ -119,6 +119,8 @@ def _require_needed(parent: History, state: RunState, ref: str, lost: set[str]) 
     """A run must be able to rebuild each of its workspaces and stages, and its result."""
     answer = state.answer
     members = [member.tree for member, _ in answer.members] if answer else []
+    if answer and answer.model:
+        members.append(answer.model)
     names = dict.fromkeys([*live_trees(state), *members], ref)
     for stage in state.stages:
         names |= dict.fromkeys(filter(None, (stage.tree, stage.outputs)), f"stage:{stage.number}")

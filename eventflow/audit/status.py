@@ -10,6 +10,7 @@ from eventflow.core.budget import counted_stages
 from eventflow.core.cautions import current_cautions
 from eventflow.core.claims import current_claim
 from eventflow.core.errors import DamageError
+from eventflow.core.final_answer import holdout
 from eventflow.core.machine import Phase
 from eventflow.core.state import RunState, Worker
 from eventflow.core.values import Basis, Direction
@@ -39,6 +40,8 @@ class MemberStatus(msgspec.Struct, frozen=True, kw_only=True):
 class ResultStatus(msgspec.Struct, frozen=True, kw_only=True):
     path: str
     members: list[MemberStatus]
+    holdout: float | None  # Of the delivered recipe, on rows that did not choose it.
+    std_error: float | None
 
 
 class ClaimStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -226,7 +229,13 @@ def _result(history: History, state: RunState) -> ResultStatus | None:
         )
         for member, weight in state.answer.members
     ]
-    return ResultStatus(path=str((history.folder.result / state.task.artifact).absolute()), members=members)
+    found = holdout(state)
+    return ResultStatus(
+        path=str((history.folder.result / state.task.artifact).absolute()),
+        members=members,
+        holdout=found.score if found else None,
+        std_error=found.std_error if found else None,
+    )
 
 
 def workers(state: RunState, folder: RunFolder | None = None) -> list[WorkerStatus]:

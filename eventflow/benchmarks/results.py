@@ -15,6 +15,7 @@ from eventflow.benchmarks.grading_runs import grade_run
 from eventflow.benchmarks.suite import SuiteRun
 from eventflow.core.errors import EventflowError
 from eventflow.core.events import Setup
+from eventflow.core.final_answer import holdout
 from eventflow.core.state import RunState
 from eventflow.core.units import headline
 from eventflow.store.atomic import write_atomically
@@ -89,7 +90,8 @@ def _add_score(row: ResultRow, entry: SuiteRun, state: RunState, leaderboards: P
             row.score = state.best.score
             row.scored_on = "search"
         else:
-            row.score = state.best.evidence.holdout
+            delivered = holdout(state)
+            row.score = delivered.score if delivered else state.best.evidence.holdout
             row.scored_on = "holdout"
         return
     row.metric = graded.metric

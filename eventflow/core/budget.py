@@ -19,6 +19,7 @@ HEARTBEAT_MS = 5_000
 OVERTIME_MS = 3_000  # Past --time, for warned commands to exit and their work to be stored.
 BLEND_MEMBERS = 5
 _BLEND_START_MS = 4_000
+SAVE_MS = 4_000
 RAISE_TO_GO_ON: dict[ev.StopReason, str] = {
     "time": "--time DURATION",
     "cost": "--max-cost USD",
@@ -96,6 +97,8 @@ def research_deadline_ms(state: RunState) -> int | None:
     if state.task.refittable:
         # A rerun trains on a quarter more rows than the run that was timed.
         needed_ms += sum(member.elapsed_ms for member in state.candidates[:BLEND_MEMBERS]) * 3 // 2
+    if state.task.saves_model and state.candidates:
+        needed_ms += SAVE_MS
     if measuring_ms := claim_ms(state):
         return time_ms - min(needed_ms + measuring_ms, time_ms // 3)
     return time_ms - min(needed_ms, time_ms // 5)

@@ -1,7 +1,8 @@
 """The claim: whether the best stage is better than the floor, judged on what chose neither.
 
 The best of many tries is partly the luckiest, so its own score overstates the gain. Where eventflow runs
-the measurement, the two are measured again on new seeds. On fixed rows, their holdout scores are compared.
+the measurement, the two are measured again on new seeds. On fixed rows, their holdout scores are compared,
+and a blend that is delivered stands in for the best stage.
 With neither, the interval is widened for the number of tries.
 """
 
@@ -19,7 +20,7 @@ from eventflow.core import final_answer, leases, noise
 from eventflow.core.budget import overdue
 from eventflow.core.estimates import all_same, mean, paired_error, same, standard_error, t_quantile
 from eventflow.core.noise import Duel, Sample, scores_of
-from eventflow.core.values import Claim, gain
+from eventflow.core.values import Claim, Evidence, gain
 
 if TYPE_CHECKING:
     from eventflow.core.stages import Stage
@@ -184,7 +185,7 @@ def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim
         # Its one score may be the luckiest of as many draws from the floor's spread as there were tries.
         spread = max(standard_error(theirs) * math.sqrt(len(theirs)), noise.std_dev(state))
         margin = math.hypot(margin, t_quantile(_MANY, _ALPHA / state.tries) * spread)
-    if paired := _paired_rows(best, floor, on_holdout):
+    if paired := _paired_rows(best.evidence, floor.evidence, on_holdout):
         margin = math.hypot(margin, _row_margin(state, *paired, on_holdout))
     claim = replace(claim, score=mean(ours), floor_score=mean(theirs), on="seeds", count=len(pairs))
     return _with_interval(claim, mean(gains), margin)
@@ -207,6 +208,9 @@ def _on_rows(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
     ours = best.evidence
     theirs = floor.evidence
     on_holdout = False
+    if state.answer and (blend := state.answer.holdout):
+        ours = replace(ours, holdout=blend.score, holdout_cases=blend.cases, std_error=blend.std_error)
+        claim = replace(claim, of_blend=[one.stage for one, _ in state.answer.members] != [best.number])
     if ours.holdout is not None and theirs.holdout is not None:
         on_holdout = True
         claim = replace(claim, score=ours.holdout, floor_score=theirs.holdout, on="holdout")
@@ -214,7 +218,7 @@ def _on_rows(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
     # A fixed seed makes a program deterministic, and then its own luck looks like a sure gain.
     if state.task.rebuild and any(stage.card.seed_edits for stage in stages_above_floor(state)):
         return replace(claim, doubt="seed_changed")
-    if paired := _paired_rows(best, floor, on_holdout):
+    if paired := _paired_rows(ours, theirs, on_holdout):
         error, cases = paired
         if error == 0 and claim.gain != 0 and cases < _CASES_FOR_CERTAINTY:
             return replace(claim, doubt="too_few_measurements")
@@ -234,10 +238,10 @@ def stages_above_floor(state: RunState) -> list[Stage]:
     return [stage for stage in line if not state.traits[stage.researcher].sets_floor]
 
 
-def _paired_rows(best: Stage, floor: Stage, on_holdout: bool) -> tuple[float, int] | None:
+def _paired_rows(best: Evidence, floor: Evidence, on_holdout: bool) -> tuple[float, int] | None:
     """The standard error of their difference on the same cases, and the number of cases."""
-    ours = best.evidence.holdout_cases if on_holdout else best.evidence.cases
-    theirs = floor.evidence.holdout_cases if on_holdout else floor.evidence.cases
+    ours = best.holdout_cases if on_holdout else best.cases
+    theirs = floor.holdout_cases if on_holdout else floor.cases
     error = paired_error(ours, theirs)
     return None if error is None else (error, len(ours))
 

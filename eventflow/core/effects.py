@@ -11,7 +11,7 @@ from eventflow.core.workspace import unplaced
 
 Kind = Literal[
     "place", "restore", "turn", "tool", "capture", "undo", "evaluate", "command", "stop", "gc", "blend",
-    "rerun", "mix", "measure",
+    "rerun", "mix", "save", "measure",
 ]  # fmt: skip
 
 _IN_WORKSPACE: dict[Phase, Kind] = {
@@ -25,6 +25,7 @@ _FINAL: dict[type[ev.Event], Kind] = {
     ev.BlendRequested: "blend",
     ev.RerunRequested: "rerun",
     ev.MixRequested: "mix",
+    ev.SaveRequested: "save",
     ev.MeasurementRequested: "measure",
 }
 

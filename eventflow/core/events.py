@@ -15,6 +15,7 @@ from msgspec import field
 
 from eventflow.core.actions import ToolCall
 from eventflow.core.options import Options, Team
+from eventflow.core.review import Chart, Holdout
 from eventflow.core.values import (
     Caution,
     Change,
@@ -361,6 +362,7 @@ class StepProposed(Event, frozen=True, kw_only=True, tag="step_proposed"):
     calls: tuple[ToolCall, ...] = ()
     idea: str | None = None
     short_of_time: bool = False  # Ideas are left, but none fits the time.
+    conclusive: bool = False  # The trial weighs all earlier ones, by a validation of its own.
 
 
 class PromptCompacted(Event, frozen=True, kw_only=True, tag="memory_folded"):
@@ -636,18 +638,23 @@ class ClaimMade(Decision, frozen=True, kw_only=True, tag="claim_made"):
 
 
 class BlendRequested(Decision, frozen=True, kw_only=True, tag="blend_requested"):
-    """The candidates, named by their evaluations, are to be blended on all kept-back rows."""
+    """The candidates, named by their evaluations, are to be blended on the search rows."""
 
     candidates: tuple[int, ...]
 
 
 class Blended(Event, frozen=True, kw_only=True, tag="blended"):
-    """The blend, or the `problem` that leaves the best stage as the answer. Its score is optimistic."""
+    """The blend, or the `problem` that leaves the best stage as the answer. Its score is optimistic.
+
+    One with no `holdout` is from release 0.1.0, where the holdout rows helped to choose it.
+    """
 
     members: tuple[Member, ...] = ()
     artifact: str | None = None
     score: float | None = None
     problem: str | None = None
+    holdout: Holdout | None = None
+    charts: tuple[Chart, ...] = ()
 
 
 class RerunRequested(Decision, frozen=True, kw_only=True, tag="rerun_requested"):
@@ -666,6 +673,7 @@ class RerunFinished(Event, frozen=True, kw_only=True, tag="rerun_finished"):
     artifact: str | None = None
     problem: str | None = None
     usage: Usage = Usage()
+    tree: str | None = None  # Its workspace afterwards, if that may hold a model to save.
 
 
 class MixRequested(Decision, frozen=True, kw_only=True, tag="mix_requested"):
@@ -677,6 +685,23 @@ class Mixed(Event, frozen=True, kw_only=True, tag="mixed"):
 
     artifact: str | None = None
     problem: str | None = None
+
+
+class SaveRequested(Decision, frozen=True, kw_only=True, tag="save_requested"):
+    """The answer's fitted members are to be saved as a model, and that model checked."""
+
+    cpus: int
+    gpus: int
+    timeout_ms: int
+
+
+class Saved(Event, frozen=True, kw_only=True, tag="saved"):
+    """The tree of `result/model/`, or the `problem` for which there is none."""
+
+    tree: str | None = None
+    problem: str | None = None
+    charts: tuple[Chart, ...] = ()
+    usage: Usage = Usage()
 
 
 if TYPE_CHECKING:

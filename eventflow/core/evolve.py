@@ -96,10 +96,12 @@ HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.ClaimMade: claims.on_claim_made,
     ev.BlendRequested: final_answer.begin_step,
     ev.Blended: final_answer.on_blended,
-    ev.RerunRequested: final_answer.on_rerun_requested,
+    ev.RerunRequested: final_answer.begin_command,
     ev.RerunFinished: final_answer.on_rerun_finished,
     ev.MixRequested: final_answer.begin_step,
     ev.Mixed: final_answer.on_mixed,
+    ev.SaveRequested: final_answer.begin_command,
+    ev.Saved: final_answer.on_saved,
 }
 _MOVES = {kind: moves_of(str(kind.__struct_config__.tag)) for kind in HANDLERS}
 

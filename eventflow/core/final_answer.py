@@ -1,8 +1,9 @@
 """The answer that a run delivers: its best stage or, where the task allows, something better made of several.
 
 For a task that is `combinable`, the valid results are blended. If it is also `refittable`, the blend's
-members are run again on all labelled rows, and those outputs are mixed. Each step that fails, or does not
-fit the time, leaves the answer of the step before it.
+members are run again on all labelled rows, and those outputs are mixed. If it `saves_model`, the
+fitted members are then saved. Each step that fails, or does not fit the time, leaves the answer of the step
+before it.
 """
 
 from __future__ import annotations
@@ -15,7 +16,9 @@ from msgspec.structs import replace
 
 from eventflow.core import events as ev
 from eventflow.core import leases
-from eventflow.core.budget import BLEND_MEMBERS, overdue
+from eventflow.core.budget import BLEND_MEMBERS, OVERTIME_MS, overdue
+from eventflow.core.estimates import paired_error
+from eventflow.core.review import Chart, Holdout, holdout_of
 from eventflow.core.values import Value, gain
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ _LEAST_RERUN_MS = 120_000
 # In multiples of the run's longest command. A member's own time may be far too short, since its command
 # may have found a trained model in the workspace.
 _RERUN_PATIENCE = 5
+_ERRORS_TO_OVERRULE = 3  # The lead on the search rows, in standard errors, that outweighs a conclusion.
 
 
 class Candidate(Value, frozen=True, kw_only=True):
@@ -40,6 +44,9 @@ class Candidate(Value, frozen=True, kw_only=True):
     elapsed_ms: int  # How long it took to make.
     scoring_ms: int
     sources: tuple[int, ...] = ()  # The stages that it descends or borrowed from.
+    cases: tuple[float, ...] = ()
+    # Its researcher has weighed all earlier results for it, and its command only fits what was chosen.
+    conclusive: bool = False
 
     @property
     def name(self) -> str:
@@ -49,7 +56,7 @@ class Candidate(Value, frozen=True, kw_only=True):
 class Skipped(Value, frozen=True, kw_only=True):
     """A step of the final answer that gave nothing."""
 
-    step: Literal["blend", "rerun", "mix"]
+    step: Literal["blend", "rerun", "mix", "save"]
     member: Candidate | None = None
     problem: str | None = None  # None when the time ran out.
 
@@ -60,7 +67,10 @@ class Answer(Value, frozen=True, kw_only=True):
     kind: Literal["stage", "blend", "rerun"]
     artifact: str
     members: tuple[tuple[Candidate, float], ...]  # With their weights.
-    pooled_score: float | None = None
+    blend_score: float | None = None  # On the rows that chose the blend.
+    holdout: Holdout | None = None  # A blend's, from before any rerun.
+    charts: tuple[Chart, ...] = ()
+    model: str | None = None  # The tree of the saved model.
     refitted: tuple[int, ...] = ()  # The members, by evaluation, that were run again on all rows.
     skipped: tuple[Skipped, ...] = ()
 
@@ -70,6 +80,9 @@ class FinalSteps(msgspec.Struct, kw_only=True):
     request_seq: int = 0
     blended: bool = False
     reruns: dict[int, str | None] = {}  # Each member's new artifact, by its evaluation.
+    trees: dict[int, str] = {}  # Each member's workspace after its rerun.
+    mixed: bool = False
+    saved: bool = False
     failed: list[Skipped] = []
     done: bool = False
 
@@ -78,8 +91,19 @@ def answer_with(state: RunState, candidate: Candidate) -> None:
     state.answer = Answer(kind="stage", artifact=candidate.artifact, members=((candidate, 1.0),))
 
 
+def holdout(state: RunState) -> Holdout | None:
+    """The score of the delivered recipe on rows that did not choose it."""
+    if state.answer is None or state.best is None:
+        return None
+    return holdout_of(state.best.evidence) if state.answer.kind == "stage" else state.answer.holdout
+
+
 def add_candidate(state: RunState, candidate: Candidate) -> None:
-    if not state.task.combinable or any(old.artifact == candidate.artifact for old in state.candidates):
+    if not state.task.combinable:
+        return
+    if candidate.conclusive:
+        state.candidates = [old for old in state.candidates if old.artifact != candidate.artifact]
+    elif any(old.artifact == candidate.artifact for old in state.candidates):
         return
     insort(state.candidates, candidate, key=lambda one: gain(state.task.direction, 0, one.score))
     del state.candidates[MAX_CANDIDATES:]
@@ -96,23 +120,51 @@ def next_final_step(state: RunState) -> ev.Event | None:
     for member, _ in sorted(state.answer.members, key=lambda pair: -pair[1]):
         if member.evaluation_seq not in final.reruns and (request := _rerun(state, member)):
             return request
-    return ev.MixRequested() if any(final.reruns.values()) else None
+    if any(final.reruns.values()) and not final.mixed:
+        return ev.MixRequested()
+    return _save(state) if state.task.saves_model and not final.saved else None
 
 
 def _blend_candidates(state: RunState) -> tuple[int, ...]:
     """As many of the best as there is time for."""
-    count = len(state.candidates)
+    conclusions = [one for one in state.candidates if one.conclusive]
+    candidates = [
+        one for one in state.candidates if not any(_settles(state, each, one) for each in conclusions)
+    ]
+    count = len(candidates)
     if state.options.time_ms is not None:
         left_ms = state.options.time_ms - state.clock_ms
-        count = max(left_ms // max(state.candidates[0].scoring_ms, 1), BLEND_MEMBERS)
-    return tuple(one.evaluation_seq for one in state.candidates[:count])
+        count = max(left_ms // max(candidates[0].scoring_ms, 1), BLEND_MEMBERS)
+    return tuple(one.evaluation_seq for one in candidates[:count])
+
+
+def _settles(state: RunState, conclusion: Candidate, other: Candidate) -> bool:
+    """A conclusion rests on all training rows, so the few search rows overrule it only if they are clear."""
+    if other.evaluation_seq >= conclusion.evaluation_seq:
+        return False
+    error = paired_error(other.cases, conclusion.cases)
+    lead = gain(state.task.direction, other.score, conclusion.score)
+    return error is None or lead <= _ERRORS_TO_OVERRULE * error
+
+
+def _timeout_ms(state: RunState, overtime_ms: int = 0) -> int:
+    timeout_ms = max(state.longest_command_ms * _RERUN_PATIENCE, _LEAST_RERUN_MS)
+    if state.options.time_ms is None:
+        return timeout_ms
+    return min(timeout_ms, state.options.time_ms + overtime_ms - state.clock_ms)
+
+
+def _save(state: RunState) -> ev.SaveRequested | None:
+    """Saving stores work that is done, so it may take a part of the overtime."""
+    if (timeout_ms := _timeout_ms(state, OVERTIME_MS * 2 // 3)) <= 0:
+        return None
+    pool = state.setup.pool
+    return ev.SaveRequested(cpus=len(pool.cpus), gpus=len(pool.gpus), timeout_ms=timeout_ms)
 
 
 def _rerun(state: RunState, member: Candidate) -> ev.RerunRequested | None:
-    timeout_ms = max(state.longest_command_ms * _RERUN_PATIENCE, _LEAST_RERUN_MS)
-    if state.options.time_ms is not None:
-        timeout_ms = min(timeout_ms, state.options.time_ms - state.clock_ms)
-    if not member.command or timeout_ms <= member.elapsed_ms:
+    timeout_ms = _timeout_ms(state)
+    if not member.command or timeout_ms <= (0 if member.conclusive else member.elapsed_ms):
         return None
     pool = state.setup.pool
     return ev.RerunRequested(
@@ -141,7 +193,7 @@ def start_over(state: RunState) -> None:
 
 def on_blended(state: RunState, event: ev.Blended) -> None:
     end_step(state)
-    state.blend_seen = True
+    state.blend_seen |= event.artifact is not None and event.holdout is None
     state.final.blended = True
     state.final.done = event.artifact is None or not state.task.refittable
     if event.problem:
@@ -149,7 +201,12 @@ def on_blended(state: RunState, event: ev.Blended) -> None:
     if event.artifact:
         members = tuple((candidate_at(state, one.evaluation_seq), one.weight) for one in event.members)
         state.answer = Answer(
-            kind="blend", artifact=event.artifact, members=members, pooled_score=event.score
+            kind="blend",
+            artifact=event.artifact,
+            members=members,
+            blend_score=event.score,
+            holdout=event.holdout,
+            charts=event.charts,
         )
 
 
@@ -157,7 +214,7 @@ def candidate_at(state: RunState, evaluation_seq: int) -> Candidate:
     return {candidate.evaluation_seq: candidate for candidate in state.candidates}[evaluation_seq]
 
 
-def on_rerun_requested(state: RunState, event: ev.RerunRequested) -> None:
+def begin_command(state: RunState, event: ev.RerunRequested | ev.SaveRequested) -> None:
     begin_step(state, event)
     leases.request_lease(state, None, event.cpus, event.gpus)
 
@@ -166,6 +223,8 @@ def on_rerun_finished(state: RunState, event: ev.RerunFinished) -> None:
     end_step(state)
     state.final.reruns[event.evaluation_seq] = event.artifact
     state.resources.add_usage(event.usage)
+    if event.tree:
+        state.final.trees[event.evaluation_seq] = event.tree
     if event.artifact is None:
         member = candidate_at(state, event.evaluation_seq)
         state.final.failed.append(Skipped(step="rerun", member=member, problem=event.problem or "it failed"))
@@ -173,12 +232,26 @@ def on_rerun_finished(state: RunState, event: ev.RerunFinished) -> None:
 
 def on_mixed(state: RunState, event: ev.Mixed) -> None:
     end_step(state)
-    state.final.done = True
+    state.final.mixed = True
+    state.final.done = not state.task.saves_model
     if event.problem:
         state.final.failed.append(Skipped(step="mix", problem=event.problem))
     if event.artifact and state.answer:
         refitted = tuple(seq for seq, artifact in state.final.reruns.items() if artifact)
         state.answer = replace(state.answer, kind="rerun", artifact=event.artifact, refitted=refitted)
+
+
+def on_saved(state: RunState, event: ev.Saved) -> None:
+    """With neither a tree nor a problem, the time ran out, and a resume tries again."""
+    end_step(state)
+    assert state.answer is not None
+    state.resources.add_usage(event.usage)
+    state.final.saved = True
+    state.final.done = state.final.mixed and bool(event.tree or event.problem)
+    if event.tree:
+        state.answer = replace(state.answer, model=event.tree, charts=(*event.charts, *state.answer.charts))
+    elif event.problem:
+        state.final.failed.append(Skipped(step="save", problem=event.problem))
 
 
 def note_skipped_steps(state: RunState) -> None:
@@ -199,6 +272,8 @@ def _skipped(state: RunState, answer: Answer) -> tuple[Skipped, ...]:
         if member.evaluation_seq not in tried:
             problem = None if member.command else "it was submitted with no command"
             skipped.append(Skipped(step="rerun", member=member, problem=problem))
-    if not final.done and any(final.reruns.values()):
+    if not final.mixed and any(final.reruns.values()):
         skipped.append(Skipped(step="mix"))
+    if state.task.saves_model and not answer.model and all(one.step != "save" for one in skipped):
+        skipped.append(Skipped(step="save"))
     return tuple(skipped)

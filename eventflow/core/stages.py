@@ -152,7 +152,7 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
     evaluated = submission.evaluated
     assert evaluated is not None and verdict.evaluation_seq == submission.evaluation_seq
     leases.finish_with_lease(state, submission.lease_seq)
-    candidate = _candidate(worker, evaluated, verdict)
+    candidate = _candidate(state, worker, evaluated, verdict)
     state.task_change = evaluated.task_change
     state.changed_task_verdicts = state.changed_task_verdicts + 1 if evaluated.task_change else 0
     state.holdout_used = state.blend_seen
@@ -184,12 +184,15 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
     state.examine_at = state.seq
 
 
-def _candidate(worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided) -> Candidate | None:
+def _candidate(
+    state: RunState, worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided
+) -> Candidate | None:
     """The result, if it is valid."""
     score = evaluated.evidence.score if verdict.score is None else verdict.score
     last_check = verdict.trace[-1].name
     if score is None or evaluated.artifact is None or last_check not in ("new", "room", "better"):
         return None
+    trial = trials.running_trial(state, worker)
     return Candidate(
         evaluation_seq=verdict.evaluation_seq,
         stage=verdict.stage,
@@ -200,6 +203,8 @@ def _candidate(worker: Worker, evaluated: ev.Evaluated, verdict: ev.GateDecided)
         elapsed_ms=worker.draft.longest_ms,
         scoring_ms=evaluated.usage.elapsed_ms,
         sources=sources_of(worker),
+        cases=evaluated.evidence.cases,
+        conclusive=trial is not None and trial.conclusive,
     )
 
 

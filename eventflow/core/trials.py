@@ -20,6 +20,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
     idea: str
     branch: int
+    conclusive: bool = False
     status: Literal["running", "failed", "timed_out", "out_of_memory", "interrupted", "scored"] = "running"
     elapsed_ms: int = 0  # Of its commands.
     score: float | None = None
@@ -54,7 +55,7 @@ def take_proposal(state: RunState, worker: Worker, proposed: ev.StepProposed, *,
     if proposed.idea and proposed.calls:
         state.setbacks.turns += 1
         worker.ideas.running = len(state.trials)
-        state.trials.append(Trial(idea=proposed.idea, branch=worker.branch))
+        state.trials.append(Trial(idea=proposed.idea, branch=worker.branch, conclusive=proposed.conclusive))
 
 
 def count_command(state: RunState, worker: Worker, finished: ev.CommandFinished) -> None:

@@ -38,6 +38,7 @@ class TaskInfo(Value, frozen=True, kw_only=True):
     kind: str = "package"
     combinable: bool = False  # Its valid results can be blended into a better answer.
     refittable: bool = False  # The blend's members gain from being run again on more data.
+    saves_model: bool = False  # The answer's fitted members can be saved as a model.
     predicts: bool = False  # The artifact is predictions, and the answer can be applied to new rows.
     table: bool = False  # This field and the next two are stored for plug-ins; the core reads none.
     has_test_rows: bool = False
@@ -98,6 +99,7 @@ class Claim(Value, frozen=True, kw_only=True):
     floor_score: float
     on: Literal["search", "holdout", "seeds"] = "search"  # What those two scores were measured on.
     count: int = 0  # Of the seeds.
+    of_blend: bool = False  # `score` is that of the final answer, which is not the stage alone.
     exact: bool = False  # No noise or error is known, so the interval has no width.
     doubt: (
         Literal[

@@ -25,7 +25,12 @@ class TurnView:
     record: Callable[[ev.Event], None]
 
     def propose(
-        self, actions: Sequence[Action] = (), idea: str | None = None, *, short_of_time: bool = False
+        self,
+        actions: Sequence[Action] = (),
+        idea: str | None = None,
+        *,
+        short_of_time: bool = False,
+        conclusive: bool = False,
     ) -> None:
         """Answer with tool calls, as a researcher that does not converse does.
 
@@ -34,7 +39,13 @@ class TurnView:
         """
         calls = tuple(ToolCall(id=f"{self.seq}.{n}", action=action) for n, action in enumerate(actions))
         self.record(
-            ev.StepProposed(worker=self.worker.name, calls=calls, idea=idea, short_of_time=short_of_time)
+            ev.StepProposed(
+                worker=self.worker.name,
+                calls=calls,
+                idea=idea,
+                short_of_time=short_of_time,
+                conclusive=conclusive,
+            )
         )
 
 

@@ -25,7 +25,7 @@ from eventflow.runtime.workspaces import Workspaces
 from eventflow.tasks.listing import walk
 
 # These store blobs before they log them, or read blobs that a gc could delete.
-_USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix", "measure")
+_USE_STORE = ("restore", "capture", "undo", "blend", "rerun", "mix", "save", "measure")
 
 
 class EffectRunner:

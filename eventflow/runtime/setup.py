@@ -208,7 +208,9 @@ async def _windows(researcher: Researcher) -> dict[str, int]:
         await researcher.close()
 
 
-def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *, trusted: bool) -> Sandbox:
+def make_sandbox(
+    task: Task | None, options: Options, home: Path, notices: list[str], *, trusted: bool
+) -> Sandbox:
     """Code is `trusted` if only eventflow and the task's author wrote it. Nothing else runs unconfined."""
     mode = choose_mode(options.sandbox)
     if mode is None and not trusted:
@@ -233,7 +235,7 @@ def make_sandbox(task: Task, options: Options, home: Path, notices: list[str], *
         hidden=tuple(str(path.resolve()) for path in (home, *other_runs)),
         pass_env=options.pass_env,
     )
-    return sandbox_for(task, plain)
+    return sandbox_for(task, plain) if task else plain
 
 
 def with_absolute_paths(options: Options) -> Options:

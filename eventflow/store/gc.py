@@ -37,6 +37,8 @@ def inventory(history: History, upto: int | None = None) -> Inventory:
     for event in history.events(0, upto):
         if isinstance(event, ev.Evaluated):
             found.folders.update(_made_by(event))
+        if isinstance(event, ev.RerunFinished | ev.Saved) and event.tree:
+            found.folders.add(event.tree)
         match event:
             case ev.RunStarted() | ev.WorkspaceRestored():
                 found.folders.add(event.tree)
@@ -106,7 +108,10 @@ def needed(history: History, state: RunState, found: Inventory) -> dict[str, set
 
     answer = state.answer
     members = [member for member, _ in answer.members] if answer else []
-    answers = [answer.artifact if answer else None, *state.final.reruns.values()]
+    answers = [answer.artifact, answer.model] if answer else []
+    answers += [*state.final.reruns.values(), *(member.artifact for member in members)]
+    if not state.final.saved:
+        answers += state.final.trees.values()
     submissions = [worker.submission for worker in state.workers.values() if worker.submission]
     results: list[Stage | ev.Evaluated] = [
         *state.stages,

@@ -1,6 +1,6 @@
 """What the engine asks of a kind of task. Every kind comes down to a `package.Task`."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -8,6 +8,7 @@ from typing import Protocol
 from eventflow.compute.interface import Sandbox
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
+from eventflow.core.review import Chart, Holdout
 from eventflow.core.values import TaskInfo
 from eventflow.tasks.check_result import CheckResult
 from eventflow.tasks.checks import full_checks, quick_findings
@@ -19,6 +20,23 @@ from eventflow.tasks.scoring import PackageScorer, Scorer
 class Blend:
     weights: list[float]  # One for each candidate. They sum to 1.
     score: float  # On the rows that chose the weights, so it is optimistic.
+    holdout: Holdout | None = None
+    charts: tuple[Chart, ...] = ()
+
+
+class ModelWriter(Protocol):
+    """Saves the answer of a task that `saves_model`, and judges a trial of what it has saved."""
+
+    entry: str  # The file by which a member offers to predict without training.
+
+    def write(self, weights: Mapping[str, float], model: Path, trial: Path) -> str:
+        """Complete `model`, whose `members/` holds the members' folders, and prepare the trial's folder.
+
+        Returns the trial's command, which finds the model at `data/`.
+        """
+
+    def check(self, delivered: Mapping[str, Path], model: Path, trial: Path) -> tuple[Chart, ...]:
+        """Raises EventflowError unless each member has repeated its artifact."""
 
 
 class Combiner(Protocol):
@@ -71,6 +89,9 @@ class TaskKind(Protocol):
 
     def combiner(self, task: Task) -> Combiner:
         raise AssertionError(f"A task of the kind {self.name} is not combinable.")
+
+    def model_writer(self, task: Task) -> ModelWriter:
+        raise AssertionError(f"A task of the kind {self.name} saves no model.")
 
     def deliver(self, task: Task, answer: Answer, artifact: Path, draft: Path, home: Path) -> list[str]:
         """Turn the stored `artifact`, a file in `draft`, into what the user gets, and add what goes with it.

@@ -156,6 +156,8 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.RerunFinished: lambda e: f"the rerun of event {e.evaluation_seq}: {e.problem or 'done'}",
     ev.MixRequested: lambda e: "mixing the reruns",
     ev.Mixed: lambda e: f"keeping the blend: {e.problem}" if e.problem else "final predictions made",
+    ev.SaveRequested: lambda e: "saving the model",
+    ev.Saved: lambda e: f"no model is saved, as {e.problem}" if e.problem else "model saved and checked",
 }
 # The events that are shown as progress.
 NEWS = (
@@ -182,6 +184,7 @@ NEWS = (
     ev.Blended,
     ev.RerunRequested,
     ev.Mixed,
+    ev.Saved,
 )
 
 

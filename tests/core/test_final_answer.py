@@ -1,9 +1,13 @@
 """Time for a table's final answer, and what is said when a step of it is skipped."""
 
+import pytest
+
 from eventflow.core import events as ev
-from eventflow.core.actions import Bash
+from eventflow.core.actions import Bash, Submit, ToolCall
 from eventflow.core.budget import research_deadline_ms
-from eventflow.core.values import Usage
+from eventflow.core.review import Holdout
+from eventflow.core.values import Evidence, Usage
+from eventflow.runtime.result.claim import claim_sentence
 from eventflow.runtime.result.summary import validation
 from tests.given import Given, first
 
@@ -14,10 +18,10 @@ def table_run(**options):
     return Given(task={"table": True, "has_test_rows": True}, baseline=False, **options)
 
 
-def blend(given):
+def blend(given, holdout=None):
     request = first(given.then(ev.StopRequested()), ev.BlendRequested)
     members = (ev.Member(evaluation_seq=request.candidates[0], weight=1.0),)
-    return given.then(ev.Blended(members=members, artifact="blend", score=0.1))
+    return given.then(ev.Blended(members=members, artifact="blend", score=0.1, holdout=holdout))
 
 
 def test_an_invalid_submit_does_not_erase_the_training_time():
@@ -82,3 +86,58 @@ def test_a_failed_rerun_is_reported_with_its_problem_and_a_whole_answer_with_non
         if artifact:
             given.then(ev.Mixed(artifact="mixed"))
         assert [line[-14:] for line in validation(given.state) if line.startswith("Skipped")] == said
+
+
+def submit(given, cases, conclusive=False, holdout=None):
+    """A trial of the baseline's, or a model's submission if it is a model's turn."""
+    action = Submit(summary="try", command="make")
+    if given.state.researcher_at(given.state.workers["w0"]).converses:
+        given.reply(action)
+    else:
+        call = ToolCall(id=str(given.state.seq), action=action)
+        given.then(ev.StepProposed(worker="w0", calls=(call,), idea="idea", conclusive=conclusive))
+    evidence = Evidence(valid=True, score=sum(cases) / len(cases), cases=cases, holdout=holdout)
+    facts = {"artifact": str(cases), "artifact_kind": "file", "summary": "try", "command": "make"}
+    given.then(ev.Evaluated(worker="w0", tree=str(cases), evidence=evidence, **facts))
+    return next(one.evaluation_seq for one in given.state.candidates if one.artifact == str(cases))
+
+
+@pytest.mark.parametrize(("rival", "is_blended"), [((1, 6, 2), False), ((1, 2, 3.1), True)])
+def test_only_a_clear_lead_on_the_search_rows_outweighs_a_conclusion(rival, is_blended):
+    given = Given(task={"table": True}, model="baseline")
+    earlier = submit(given, rival)
+    conclusion = submit(given, (3, 4, 5), conclusive=True)
+    request = first(given.then(ev.StopRequested()), ev.BlendRequested)
+    assert request.candidates == ((earlier, conclusion) if is_blended else (conclusion,))
+
+
+def test_the_claim_is_made_for_the_blend_that_is_delivered():
+    given = Given(task={"table": True})
+    floor = submit(given, (5, 6, 7), holdout=6)
+    given.then(ev.StepProposed(worker="w0"))
+    best = submit(given, (1, 2, 4), holdout=2)
+    given.then(ev.StopRequested())
+    members = tuple(ev.Member(evaluation_seq=seq, weight=0.5) for seq in (floor, best))
+    given.then(ev.Blended(members=members, artifact="b", score=1, holdout=Holdout(score=4, std_error=0.1)))
+    assert (given.state.claim.score, given.state.claim.gain) == (4, 2)
+    assert "the final answer scores 4.00" in claim_sentence(given.state)
+
+
+@pytest.mark.parametrize("holdout", [None, Holdout(score=1)])
+def test_only_a_blend_of_the_first_release_has_used_the_holdout(holdout):
+    given = table_run()
+    given.score(0.5)
+    blend(given, holdout)
+    assert given.state.blend_seen == (holdout is None)
+
+
+def test_a_model_is_saved_even_if_no_rerun_fits_and_a_lack_of_time_is_reported():
+    given = Given(
+        task={"table": True, "has_test_rows": True, "saves_model": True}, baseline=False, time_ms=9000
+    )
+    given.run(Bash(command="train"), 200_000)
+    given.score(0.5)
+    assert first(blend(given), ev.SaveRequested).timeout_ms == 11_000
+    given.then(ev.Saved())
+    assert "Skipped: saving a model, as the time ran out" in validation(given.state)[-1]
+    assert not given.state.final.done

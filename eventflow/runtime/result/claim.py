@@ -42,7 +42,8 @@ def _sentence(state: RunState, claim: Claim) -> str:
     if claim.doubt == "no_gain":
         return f"Unclear: no stage is ahead of the floor, whose {state.task.metric} is {floor_score}."
     score = format_within(claim.score, margin or state.stages[claim.stage - 1].std_error)
-    scores = f"stage {claim.stage} scores {score} in {state.task.metric} and the floor {floor_score}"
+    subject = "the final answer" if claim.of_blend else f"stage {claim.stage}"
+    scores = f"{subject} scores {score} in {state.task.metric} and the floor {floor_score}"
     if claim.doubt == "unfinished":
         return f"Not yet confirmed: {scores}, on the measurements that chose it."
     if claim.doubt:

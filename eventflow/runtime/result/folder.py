@@ -114,6 +114,8 @@ class ResultFolder:
             parts["artifact"] = _Part(answer.artifact, max_bytes=None)
         if evaluated.outputs and evaluated.outputs != trees.EMPTY:
             parts["outputs"] = _Part(evaluated.outputs, max_bytes=None)
+        if answer.model:
+            parts["model"] = _Part(answer.model, max_bytes=None)
         for index, (member, _) in enumerate(answer.members):
             parts[f"code-{index}"] = _Part(member.tree if index else evaluated.code or member.tree)
         return parts
@@ -143,6 +145,8 @@ class ResultFolder:
             write_artifact(self._blobs, answer.artifact, artifact)
             notes = self._kind.deliver(self._task, answer, artifact, self._draft, self._home)
         if with_code:
+            if "model" in parts:
+                place("model", self._draft / "model")
             if "outputs" in parts:
                 place("outputs", _unused_name(self._draft / "outputs"))
             code = _unused_name(self._draft / "code")

@@ -2,7 +2,9 @@
 
 from eventflow.core import events as ev
 from eventflow.core.cautions import current_cautions
-from eventflow.core.final_answer import Answer, Skipped
+from eventflow.core.final_answer import Answer, Skipped, holdout
+from eventflow.core.review import holdout_of
+from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.core.units import format_estimate, format_size, format_within, headline
 from eventflow.runtime.result.claim import claim_sentence, noise_sentence
@@ -24,15 +26,27 @@ def validation(state: RunState) -> list[str]:
     goal = "Lower" if state.task.direction == "minimize" else "Higher"
     search = f"In the search, stage {best.number} scored {format_estimate(best.score, best.std_error)}."
     lines.append(f"{search} {goal} scores are preferred.")
-    if best.evidence.holdout is not None:
-        holdout = format_within(best.evidence.holdout, best.evidence.std_error)
-        advice = "" if state.holdout_used or state.setup.cautions else " This is the figure to report."
-        lines.append(f"On holdout rows that no researcher saw, it scores {holdout}.{advice}")
+    lines += _holdout_lines(state, best, answer)
     if noise := noise_sentence(state):
         lines.append(noise)
-    if answer.pooled_score is not None:
-        lines.append(_answer_line(answer, format_within(answer.pooled_score, best.std_error)))
+    if answer.blend_score is not None:
+        lines.append(_answer_line(answer, format_within(answer.blend_score, best.std_error)))
     return [*lines, *map(_skipped, answer.skipped)]
+
+
+def _holdout_lines(state: RunState, best: Stage, answer: Answer) -> list[str]:
+    """A blend of release 0.1.0 has no holdout score, so the best stage's stands in."""
+    found = holdout(state) or holdout_of(best.evidence)
+    if found is None:
+        return []
+    score = format_estimate(found.score, found.std_error)
+    line = f"On holdout rows that no researcher saw, it scores {score}."
+    if answer.holdout:
+        line = f"On holdout rows that chose nothing, the final answer scores {score}."
+    lines = [line if state.holdout_used or state.setup.cautions else f"{line} This is the figure to report."]
+    if found.chance is not None:
+        lines.append(f"{found.reference} scores {format_within(found.chance, found.std_error)} there.")
+    return lines
 
 
 def _withdrawal_line(withdrawal: ev.StagesWithdrawn) -> str:
@@ -43,11 +57,19 @@ def _withdrawal_line(withdrawal: ev.StagesWithdrawn) -> str:
 def _answer_line(answer: Answer, score: str) -> str:
     members = len(answer.members)
     refitted = len(answer.refitted)
-    what = f"blends {members} results" if members > 1 else "is a single result"
+    stage = answer.members[0][0].stage
+    what = (
+        f"blends {members} results"
+        if members > 1
+        else f"is {f'stage {stage}' if stage else 'a single result'}"
+    )
     if 0 < refitted < members:
         what += f", {refitted} of them trained again on all rows"
     elif refitted:
         what += ", trained again on all rows"
+    if answer.holdout:
+        since = " Its holdout score is from before that." if refitted else ""
+        return f"The final answer {what}.{since}"
     return f"The final answer {what}. Its own score, {score}, is optimistic, as those rows chose it."
 
 
@@ -55,6 +77,8 @@ def _skipped(skipped: Skipped) -> str:
     why = headline(skipped.problem or "the time ran out", 300).rstrip(".")
     if skipped.member:
         return f"Skipped: training {skipped.member.name} again on all rows, as {why}."
+    if skipped.step == "save":
+        return f"Skipped: saving a model, as {why}. `eventflow predict` trains again instead."
     if skipped.step == "blend":
         return f"Skipped: the blend, as {why}. The answer is the best stage alone."
     return f"Skipped: mixing the results that were trained on all rows, as {why}."
