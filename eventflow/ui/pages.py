@@ -19,7 +19,7 @@ from eventflow.runtime.result.summary import validation
 from eventflow.store import trees
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
-from eventflow.ui import charts, dashboard, event_lines, lineage, phrases
+from eventflow.ui import charts, dashboard, event_lines, lineage, phrases, review
 from eventflow.ui.escaping import printable
 from eventflow.ui.history_index import HistoryIndex
 from eventflow.ui.stored_content import File, listing, text_of
@@ -39,7 +39,7 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.globals.update(phrases=phrases, charts=charts, lineage=lineage, dashboard=dashboard)
-    environment.globals.update(validation=validation, listing=listing, text_of=text_of)
+    environment.globals.update(validation=validation, listing=listing, text_of=text_of, review=review)
     environment.filters.update(
         score=units.format_score,
         error=units.format_error,
