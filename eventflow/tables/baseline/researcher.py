@@ -29,9 +29,15 @@ class BaselineResearcher(Researcher):
             time_left_ms=max(DEFAULT_TIME_MS - state.clock_ms, 0) if left_ms is None else left_ms,
             cpus=max(cpus, 1),
             seed=state.options.seed,
+            withdrawn=tuple(state.withdrawn),
         )
         proposal = propose(self._columns, situation)
-        turn.propose(proposal.actions, proposal.idea, short_of_time=proposal.short_of_time)
+        turn.propose(
+            proposal.actions,
+            proposal.idea,
+            short_of_time=proposal.short_of_time,
+            conclusive=proposal.conclusive,
+        )
 
 
 def baseline_for(task: Task) -> Researcher | None:

@@ -5,7 +5,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from eventflow.core.actions import Bash, ChooseAnchor, Finish, Submit, WriteFile
+from eventflow.core.actions import Bash, Borrow, ChooseAnchor, Finish, Submit, WriteFile
 from eventflow.core.trials import Trial
 from eventflow.tables.baseline.planner import Situation, propose
 
@@ -42,11 +42,9 @@ def research(columns, outcome, left_s=3600, direction="minimize"):
             anchors += propose(columns, replace(now, purpose="anchor")).actions
             continue
         *writes, bash, submit = proposal.actions
-        assert {type(write) for write in writes} == {WriteFile}
+        assert {type(write) for write in writes} <= {WriteFile, Borrow}
         assert isinstance(bash, Bash) and 0 < bash.timeout <= left_s
-        assert isinstance(submit, Submit) and bash.command.endswith(submit.command)
-        if not any(trial.branch == branch and trial.status == "scored" for trial in trials):
-            assert "solution/run.py" in [write.path for write in writes]
+        assert isinstance(submit, Submit) and submit.command in bash.command
         status, score = outcome(proposal.idea)
         stage = len(trials) + 1 if status == "scored" else None
         trials.append(Trial(idea=proposal.idea, branch=branch, status=status, score=score, stage=stage))
@@ -56,7 +54,7 @@ def research(columns, outcome, left_s=3600, direction="minimize"):
 
 
 def names(trials):
-    return [trial.idea.split(",")[0] for trial in trials]
+    return [trial.idea.split(":")[0] for trial in trials]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -84,14 +82,14 @@ def test_any_run_ends_and_repeats_only_an_interrupted_idea_once(seed):
 @pytest.mark.parametrize(("direction", "best"), [("minimize", 0.1), ("maximize", 0.9)])
 def test_drafts_redirect_and_then_the_leader_is_continued_and_stacked(direction, best):
     def outcome(idea):
-        return "scored", best if idea.startswith("extra-trees") else 0.5
+        return "scored", best if idea.startswith("forest") else 0.5
 
     trials, anchors = research(describe(), outcome, direction=direction)
-    assert names(trials)[:5] == ["boosting", "linear", "process", "extra-trees", "random-forest"]
+    assert names(trials)[:5] == ["boosting", "linear", "kernel", "forest", "forest-tuned"]
     assert names(trials)[-1] == "stack" and len(trials) <= 7
     steps = [(anchor.action, anchor.anchor) for anchor in anchors]
     assert steps[:4] == [("redirect", "start")] * 3 + [("continue", "stage:4")]
-    assert steps[-1] == ("continue", "best")
+    assert steps[-1] == ("redirect", "current")
 
 
 def test_the_widest_search_ends_before_the_default_patience_does():
@@ -101,6 +99,21 @@ def test_the_widest_search_ends_before_the_default_patience_does():
     assert len({trial.branch for trial in trials[:-1]}) <= 10
 
 
+def test_a_short_run_goes_straight_to_the_stack_which_borrows_what_is_validated():
+    trials, _ = research(describe(rows=3000), lambda idea: ("scored", 0.5), left_s=16)
+    assert names(trials) == ["boosting", "stack"]
+    proposal = propose(describe(rows=3000), situation(trials[:1], branch=2, left_s=13))
+    borrowed = [(action.stage, action.path) for action in proposal.actions if isinstance(action, Borrow)]
+    assert proposal.conclusive and borrowed == [(1, "validated/boosting.pickle")]
+
+
+def test_a_stack_that_its_time_cut_short_is_made_again_only_with_much_more():
+    trials, _ = research(describe(rows=3000), lambda idea: ("scored", 0.5), left_s=16)
+    trials[-1].elapsed_ms = 11_000
+    assert propose(describe(rows=3000), situation(trials, branch=2, left_s=15)).short_of_time
+    assert propose(describe(rows=3000), situation(trials, branch=2, left_s=600)).idea.startswith("stack")
+
+
 def test_a_huge_table_gets_a_first_result_from_a_sample():
     proposal = propose(describe(rows=2_000_000), situation())
     assert proposal.idea.startswith("glance") and int(proposal.idea.split()[-2]) < 100_000
@@ -108,11 +121,11 @@ def test_a_huge_table_gets_a_first_result_from_a_sample():
 
 def test_a_slow_machine_gets_less_work():
     def second_idea(elapsed_ms):
-        first = Trial(idea="glance, 1 fold, 3125 rows", branch=1, status="scored", score=1, stage=1)
+        first = Trial(idea="glance: 1 fold, 3125 rows", branch=1, status="scored", score=1, stage=1)
         trials = [replace(first, elapsed_ms=elapsed_ms)]
         return propose(describe(rows=50_000), situation(trials, left_s=300)).idea
 
-    assert second_idea(2000) == "boosting, 3 folds"
+    assert second_idea(2000) == "boosting: 3 folds"
     assert second_idea(60_000).endswith(" rows")
 
 

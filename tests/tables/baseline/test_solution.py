@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +14,20 @@ from threadpoolctl import threadpool_limits
 from eventflow.tables.baseline.ideas import Shape, catalogue
 from eventflow.tables.baseline.planner import Situation, propose
 from eventflow.tables.baseline.solution import models
+from eventflow.tables.baseline.solution.fitted import load
 from eventflow.tables.baseline.solution.problem import TargetProblem
-from eventflow.tables.baseline.solution.run import run
-from eventflow.tables.baseline.solution.table import FeatureTable
+from eventflow.tables.baseline.solution.run import Model, run
+from eventflow.tables.baseline.solution.stack import NumberStack
+from eventflow.tables.baseline.solution.table import Encoding, FeatureTable, read_columns, read_rows
 
 FEATURES = {"size": "number", "empty": "number", "shop": "category", "day": "date", "note": "text"}
 # Every idea, with the arguments that the researcher would write.
 WIDE = {"kind": "multiclass", "features": FEATURES, "assets": [], "train_rows": 900, "test_rows": 9}
-IDEAS = {idea.name: idea for idea in catalogue(Shape(WIDE | {"targets": ["y"], "classes": {"y": "abc"}}))}
-FOR_CLASSES = ("discriminant", "bayes-words", "bayes-letters")
+FOR_CLASSES, FOR_NUMBERS = (
+    {idea.name: idea for idea in catalogue(Shape(WIDE | {"targets": ["y"], "classes": classes}))}
+    for classes in ({"y": "abc"}, {})
+)
+IDEAS = FOR_CLASSES | FOR_NUMBERS
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +40,7 @@ def workspace(tmp_path, monkeypatch):
 
 def model(name):
     idea = IDEAS[name]
-    return {name: eval(f"lambda problem: models.{idea.model}(problem, {idea.arguments})", {"models": models})}
+    return {name: Model(partial(getattr(models, idea.model), **eval(f"dict({idea.arguments})")), idea.family)}
 
 
 def sales(rows=160):
@@ -66,7 +73,7 @@ def submission():
     return pd.read_csv("submission.csv", dtype={"id": str}, keep_default_na=False).set_index("id")
 
 
-@pytest.mark.parametrize("name", IDEAS)
+@pytest.mark.parametrize("name", FOR_CLASSES)
 def test_every_idea_learns_classes_even_beside_a_class_of_one_row(name):
     frame = sales()
     frame["y"] = frame["level"].map({0: "01", 1: "NA", 2: "z"})
@@ -79,14 +86,14 @@ def test_every_idea_learns_classes_even_beside_a_class_of_one_row(name):
     assert (answer.idxmax(axis=1) == test["y"]).mean() > 0.85
 
 
-@pytest.mark.parametrize("name", [name for name in IDEAS if name not in FOR_CLASSES])
+@pytest.mark.parametrize("name", FOR_NUMBERS)
 def test_every_idea_learns_a_number(name):
     test = write_data(sales().eval("y = 1000 + 50 * level"))
     run(model(name), folds=1)
     assert (submission()["y"] - test["y"]).abs().mean() < 0.6 * test["y"].std()
 
 
-@pytest.mark.parametrize("name", ["linear", "process", "radial"])
+@pytest.mark.parametrize("name", ["curves", "process", "radial"])
 def test_a_product_of_features_is_learnt_in_logarithms_and_given_in_its_own_units(name, capsys):
     frame = pd.DataFrame(np.random.default_rng(0).uniform(0, 2, (200, 3)), columns=["a", "b", "c"])
     test = write_data(frame.eval("y = 1000 * exp(a + b - c)"), dict.fromkeys("abc", "number"))
@@ -121,27 +128,71 @@ def test_a_logarithmic_metric_is_learnt_in_logarithms():
     assert np.allclose(np.log1p(submission()["y"]), test["size"], atol=0.05)
 
 
+def folds_of(count):
+    table = FeatureTable(Encoding(read_columns()), read_rows(read_columns(), "train"), "train")
+    return TargetProblem(table, "y", count, 1, 0).folds
+
+
 @pytest.mark.parametrize("count", [1, 5])
 def test_folds_keep_groups_apart_and_never_learn_from_the_future(count):
     frame = sales().eval("y = level")
     write_data(frame, group="shop")
-    folds = TargetProblem(FeatureTable(None, (), 0), "y", count, 1, 0).folds
+    folds = folds_of(count)
     assert len(folds) == count
     assert all(set(frame["shop"][fit]).isdisjoint(frame["shop"][held].dropna()) for fit, held in folds)
     write_data(frame, time="day")
-    folds = TargetProblem(FeatureTable(None, (), 0), "y", count, 1, 0).folds
+    folds = folds_of(count)
     assert len(folds) == count
     assert all(frame["day"][fit].max() < frame["day"][held].min() for fit, held in folds)
 
 
-def test_a_prediction_does_not_depend_on_the_other_test_rows():
+def test_the_saved_model_repeats_a_prediction_without_the_other_rows():
     write_data(sales().eval("y = level"))
-    stack = model("linear") | model("boosting") | model("process")
+    run(model("linear") | model("boosting") | model("process") | model("margin-letters"), folds=3)
+    last = read_rows(read_columns(), "test")[-1:]
+    assert load().predict(last)["y"].item() == pytest.approx(submission()["y"].iloc[-1], abs=1e-5)
+
+
+def test_a_run_on_more_rows_fits_what_was_chosen_and_validates_only_what_has_changed(capsys):
+    frame = sales(200).eval("y = 1 + level ** 3")
+    stack = model("curves") | model("boosting") | model("process")
+    write_data(frame[60:].assign(shop="b"))
     run(stack, folds=3)
-    whole = submission()
-    pd.read_csv("data/test.csv", dtype=str, keep_default_na=False)[:1].to_csv("data/test.csv", index=False)
+    assert capsys.readouterr().out.count("has validation") == 3
+    test = write_data(frame.assign(y=frame["y"] + 100 * frame["level"]))
     run(stack, folds=3)
-    assert submission()["y"].item() == pytest.approx(whole["y"].iloc[0], abs=1e-5)
+    assert "has validation" not in capsys.readouterr().out
+    assert (submission()["y"] - test["y"]).abs().median() < 10
+    run(stack | model("linear"), folds=3)
+    assert capsys.readouterr().out.count("has validation") == 4
+
+
+def test_a_model_that_overruns_is_cut_off_and_only_a_trial_takes_it_up_again(capsys, monkeypatch):
+    def endless(problem):
+        time.sleep(60)
+
+    test = write_data(sales().eval("y = level"))
+    stack = model("linear") | {"slow": Model(partial(endless), cost=0)}
+    run(model("linear"), folds=1)
+    for arguments in (["--trial"], [], ["--trial"]):
+        monkeypatch.setattr(sys, "argv", arguments)
+        run(stack, folds=1, seconds=time.process_time() + 0.2)
+        assert ("slow is left out" in capsys.readouterr().out) == bool(arguments)
+        assert (submission()["y"] - test["y"]).abs().mean() < 0.2
+
+
+def test_the_parts_of_a_code_are_learnt_for_codes_that_training_never_had():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"deck": random.integers(0, 3, 300), "room": random.permutation(300)})
+    frame["cabin"] = frame["deck"].map(dict(enumerate("ABC"))) + "-" + frame["room"].astype(str)
+    test = write_data(frame.eval("y = deck % 2 + room / 300"), {"cabin": "category"})
+    run(model("boosting"), folds=1)
+    assert (submission()["y"] - test["y"]).abs().mean() < 0.1
+
+
+def test_one_wild_member_cannot_carry_the_stack_away():
+    stack = NumberStack(np.array([0.5, 0.3, 0.2]), reach=1)
+    assert stack.apply([np.array([[1e6]]), np.array([[2.0]]), np.array([[3.0]])]).item() == pytest.approx(3.2)
 
 
 def test_a_free_text_label_is_looked_up_or_else_copied():
@@ -171,5 +222,5 @@ def test_the_written_files_learn_from_pictures_and_repeat_exactly_without_eventf
     for _ in range(2):
         done = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True, check=True)
         outputs.append(Path("submission.csv").read_bytes())
-    assert "79 of 80" in done.stdout and outputs[0] == outputs[1]
+    assert "59 of 60" in done.stdout and outputs[0] == outputs[1]
     assert (submission()["y"] - test["y"]).abs().max() < 0.3

@@ -1,1 +1,1 @@
-"""The code that train.py runs. It reads only data/, and writes submission.csv."""
+"""The code behind train.py and predict.py. It reads only data/."""

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 SIDE = 64
+WIDTH = 43  # The features of one picture.
 
 
 def describe(path: Path) -> Any:
@@ -35,17 +36,16 @@ def describe(path: Path) -> Any:
     )
 
 
-def describe_all(patterns: Sequence[str], rows: Any, train_rows: int) -> Any:
+def describe_all(patterns: Sequence[str], rows: Any, split: str) -> Any:
     """Features of each row's first readable picture, or NaN where it has none."""
     found = {}
     named = [name for name in rows if any(f"{{{name}}}" in pattern for pattern in patterns)]
     for index, pattern in product(range(len(rows)), patterns):
-        path = pattern.replace("{split}", "train" if index < train_rows else "test")
+        path = pattern.replace("{split}", split)
         for name in named:
-            path = path.replace(f"{{{name}}}", str(rows.at[index, name]))
+            path = path.replace(f"{{{name}}}", str(rows[name].iloc[index]))
         if index not in found:
             with suppress(OSError, ValueError, Image.DecompressionBombError):
                 found[index] = describe(Path("data", path))
-    print(f"Read a picture for {len(found)} of {len(rows)} rows.")
-    blank = np.full(max(map(len, found.values()), default=0), np.nan)
-    return np.array([found.get(index, blank) for index in range(len(rows))])
+    print(f"Read a picture for {len(found)} of {len(rows)} {split} rows.")
+    return np.array([found.get(index, np.full(WIDTH, np.nan)) for index in range(len(rows))])

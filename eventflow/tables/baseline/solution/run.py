@@ -1,82 +1,99 @@
-"""Tunes each model on validation folds, pools the models, and writes submission.csv."""
+"""Validates the models, stacks them, fits the stack on all rows and writes submission.csv.
 
+It also saves the model for predict.py, unless it is called with --trial.
+"""
+
+import sys
+import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from .problem import ModelCandidate, TargetProblem
-from .table import FeatureTable, Matrix
-
-Model = Callable[[TargetProblem], Iterable[ModelCandidate]]
+from .fitted import FittedModel, FittedTarget
+from .lookup import fit_lookup
+from .problem import TargetProblem
+from .records import Model, Record, validate_all
+from .stack import learn_stack
+from .table import Encoding, FeatureTable, Matrix, read_columns, read_rows
 
 
 def run(
     models: dict[str, Model],
     folds: int,
     rows: int | None = None,
+    seconds: float = np.inf,
     pictures: Sequence[str] = (),
     threads: int = 1,
     seed: int = 0,
 ) -> None:
+    """Models that have not been validated are tried in order, as far as `seconds` allow."""
+    deadline = time.monotonic() + seconds - time.process_time()
+    is_trial = "--trial" in sys.argv
     # Searches try poor settings on purpose, and the validation loss already says which they are.
     warnings.simplefilter("ignore")
     # On a small table, more BLAS threads gain nothing, and on a busy machine they lose a lot.
     threadpool_limits(threads)
-    table = FeatureTable(rows, pictures, seed)
-    columns = table.columns
+    columns = read_columns()
+    encoding = Encoding(columns, pictures)
+    table = FeatureTable(encoding, _sample(read_rows(columns, "train"), rows, columns, seed), "train")
     kinds = ", ".join(f"{len(table.named(kind))} {kind}" for kind in ("number", "category", "text", "date"))
-    print(f"{table.size} rows to learn from, {len(table.test)} to predict. Columns: {kinds}.")
-    submission = {columns["id"]: table.test[columns["id"]]}
-    for target in columns["targets"]:
-        outputs = columns["outputs"][target]
-        if columns["kind"] == "label":
-            submission[outputs[0]] = look_up(table, target)
-        else:
-            values = learn(TargetProblem(table, target, folds, threads, seed), models, target)
-            submission |= zip(outputs, values[:, -len(outputs) :].T, strict=True)
+    print(f"{len(table.rows)} rows to learn from. Columns: {kinds}.")
+    fitted: dict[str, Any]
+    if columns["kind"] == "label":
+        fitted = {target: fit_lookup(table, target) for target in columns["targets"]}
+    else:
+        problems = [TargetProblem(table, target, folds, threads, seed) for target in columns["targets"]]
+        learnable = [problem for problem in problems if problem.folds and np.ptp(problem.y)]
+        records = (
+            validate_all(models, learnable, (folds, rows, seed), deadline, is_trial) if learnable else {}
+        )
+        fitted = {problem.target: _fit(problem, records) for problem in problems}
+    model = FittedModel(encoding, fitted)
+    test = read_rows(columns, "test")
+    submission = pd.DataFrame({columns["id"]: test[columns["id"]]} | model.predict(test))
     # Ten digits hide the rounding that differs with the order in which threads finish.
-    pd.DataFrame(submission).to_csv("submission.csv", index=False, float_format="%.10g")
+    submission.to_csv("submission.csv", index=False, float_format="%.10g")
+    if not is_trial:
+        model.save()
 
 
-def learn(problem: TargetProblem, models: dict[str, Model], target: str) -> Matrix:
-    if not problem.folds or np.ptp(problem.y) == 0:
-        print(f"{target}: too little variety to validate a model, so this predicts the average.")
-        average = np.bincount(problem.y) / len(problem.y) if problem.classes else 0.0
-        return problem.restore([], np.tile(average, (len(problem.table.test), 1)))
-    unit = "log loss" if problem.classes else "error"
-    chosen = []
-    for name, model in models.items():
-        tried = ((problem.pool([each.held])[0], each) for each in model(problem))
-        loss, best = min(tried, key=lambda pair: pair[0])
-        print(f"{target}: {name} ({best.setting}) has validation {unit} {loss:.5g}.")
-        chosen.append((best.held, best.predict()))
-    held, test = map(list, zip(*chosen, strict=True))
-    loss, rule = problem.pool(held)
-    if len(models) > 1:
-        print(f"{target}: the stack has validation {unit} {loss:.5g}.")
-    return problem.restore(rule(held), rule(test))
+def _sample(train: Any, rows: int | None, columns: dict[str, Any], seed: int) -> Any:
+    """With a row of every class."""
+    if not rows or rows >= len(train):
+        return train
+    chosen = train.sample(rows, random_state=seed).index
+    for target in columns["classes"]:
+        chosen = chosen.union(train[target].drop_duplicates().index)
+    return train.loc[chosen.sort_values()].reset_index(drop=True)
 
 
-def look_up(table: FeatureTable, target: str) -> Any:
-    """For free-text labels: the commonest label among rows that share the most telling feature's value."""
+def _fit(problem: TargetProblem, records: dict[str, Record]) -> Any:
+    target = problem.target
+    found = {name: record.found[target] for name, record in records.items() if target in record.found}
+    if not found:
+        print(f"{target}: no model could be validated, so this predicts the average.")
+        if problem.units:
+            return Average(problem.units.decode(np.zeros(1)))
+        counts = np.bincount(problem.present[problem.y], minlength=len(problem.names)) + 0.5
+        return Average(counts / counts.sum())
+    names = list(found)
+    labels = records[names[0]].labels[target]
+    stack, shares = learn_stack(problem, labels, [one.held for one in found.values()])
+    if len(found) > 1:
+        members = ", ".join(f"{share:.0%} {names[index]}" for index, share in shares.items())
+        print(f"{target}: the stack is {members}.")
+    learners = [found[names[index]].learner.fitted(problem) for index in shares]
+    return FittedTarget(learners, stack, problem.units)
 
-    def guess(known: Any, rows: Any, name: str) -> Any:
-        pairs = known.value_counts([name, target]).reset_index().drop_duplicates(name)
-        copies = (known[name] == known[target]).mean() > 0.3
-        found = rows[name].map(pairs.set_index(name)[target]).astype(object)
-        if copies:
-            found = found.fillna(rows[name])
-        return found.fillna(known[target].mode()[0])
 
-    train = table.train.dropna(subset=target)
-    held = train[::5]
-    names = [*table.columns["features"], table.columns["id"]]
-    rest = train.drop(held.index) if len(train) > 1 else train
-    accuracy = {name: (guess(rest, held, name) == held[target]).mean() for name in names}
-    best = max(names, key=lambda name: accuracy[name])
-    print(f"{target}: looking it up by {best} has validation accuracy {accuracy[best]:.5g}.")
-    return guess(train, table.test, best)
+@dataclass(frozen=True)
+class Average:
+    row: Matrix
+
+    def predict(self, table: FeatureTable) -> Matrix:
+        return np.tile(self.row, (len(table.rows), 1))
