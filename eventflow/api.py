@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -55,6 +56,17 @@ class Run:
         with History.open(self.path) as history:
             replay.checkout(history, replay.moment(history, ref, worker), Path(into))
         return Path(into)
+
+    def predict(self, frame: Any) -> Any:
+        """A table run's predictions for a pandas frame, as a frame with its index. Notices are warnings."""
+        from eventflow.plugins import predict_frame
+
+        notices: list[str] = []
+        try:
+            return predict_frame(self.path, frame, notices.append)
+        finally:
+            for notice in notices:
+                warnings.warn(notice, stacklevel=2)
 
     def verify(self, head: str | None = None) -> str:
         """Returns the head hash. Raises EventflowError if anything is not what was written."""

@@ -1,5 +1,9 @@
 """The one table that names the plug-ins. The commands hand it to the engine, which imports none of them."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 from eventflow.agents.researcher import agent_for
 from eventflow.compute.interface import Cluster, Sandbox
 from eventflow.core.options import Options
@@ -24,3 +28,10 @@ PLUGINS = Plugins(
     floor_setters=(baseline_for, floor_for),
     connect_cluster=_connect_ray,
 )
+
+
+def predict_frame(path: Path, frame: Any, notify: Callable[[str], None]) -> Any:
+    """For `Run.predict`. Only tables can predict, so it is no part of a seam."""
+    from eventflow.tables import predicting
+
+    return predicting.predict_frame(PLUGINS, path, frame, notify)

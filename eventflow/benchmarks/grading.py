@@ -11,12 +11,13 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.values import TableOptions
 from eventflow.tables import competitions
 from eventflow.tables.cleaning import Cleaner
+from eventflow.tables.file_types import table_form
 from eventflow.tables.forms import delivery
 from eventflow.tables.labels import metric_name
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.problem import read_problem
 from eventflow.tables.reading import TextTable, listing, read_table
-from eventflow.tables.sources import Source, find_table, locate, table_form
+from eventflow.tables.sources import Source, find_table, locate
 from eventflow.tables.spelling import respelled
 from eventflow.tables.submission import Array, as_text
 

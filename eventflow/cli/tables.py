@@ -21,7 +21,7 @@ _FILE = click.Path(path_type=Path, dir_okay=False)
 def predict(run: Path | None, rows: Path, out: Path, source: str | None) -> None:
     """Apply a table run's final answer to new rows.
 
-    Its members are trained again, on all labelled rows, in the sandbox.
+    The saved model runs in the sandbox. A run that has none trains its members again.
 
     \b
     Example: eventflow predict --data next-month.csv --out forecast.csv
