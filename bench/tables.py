@@ -112,7 +112,12 @@ def eventflow(folder, truth, metric, options):
     command += ["--target", truth.name, "--metric", metric, "--out", folder / "run"]
     command += ["--time", f"{options.time}s", "--cpus", options.cpus]
     printed, times = timed(command, options.cpus)
-    first = open_run(folder / "run").checkout("stage:1", folder / "first") / "submission.csv"
+    run = open_run(folder / "run")
+    # The kernel does not add the time of a sandbox's processes to that of its parent.
+    sandboxed = "type IN ('command_finished', 'rerun_finished', 'saved')"
+    (used,) = run.sql(f"SELECT total(payload ->> '$.usage.cpu_ms') AS ms FROM events WHERE {sandboxed}")
+    times["cpu_s"] += used["ms"] / 1000
+    first = run.checkout("stage:1", folder / "first") / "submission.csv"
     TablePackage(folder / "run/task").deliver(first, folder / "first.csv")
     return times | {
         "loss": loss(json.loads(printed)["result"]["path"], truth, metric),
@@ -159,7 +164,7 @@ def report(names, options):
         cells += [f"{side.loss[name].mean():,.5g}" for side in (ours, theirs)]
         print("|", " | ".join([*cells, mean_ratio(to_peer[name]), mean_ratio(to_first[name])]), "|")
     wins = ours.loss.groupby("table").mean() < theirs.loss.groupby("table").mean()
-    print(f"\nLower loss on {wins.sum()} of {len(wins)} tables, and {(to_peer < 0).sum()} of {len(ours)} splits.")
+    print(f"\nAhead on {wins.sum()} of {len(wins)} tables, and {(to_peer < 0).sum()} of {len(ours)} splits.")
     for rival, logs in (("AutoGluon", to_peer), ("the first stage", to_first)):
         print(f"Mean ratio to {rival}: {mean_ratio(logs.groupby('table').mean())}.")
     for tool, side in (("eventflow", ours), ("AutoGluon", theirs)):

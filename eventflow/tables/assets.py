@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables.file_types import is_table_file
 from eventflow.tables.reading import TextTable
-from eventflow.tables.sources import is_table_file
 from eventflow.tables.submission import asset_path
 
 SPLIT_WORD = r"(?i)(?<![a-z])(train|test)(?:ing)?(?![a-z])"

@@ -24,10 +24,10 @@ from eventflow.tables.cautions import table_cautions
 from eventflow.tables.cleaning import Cleaner
 from eventflow.tables.columns import in_one_piece
 from eventflow.tables.dates import with_even_times
+from eventflow.tables.delivery import formula_notices
 from eventflow.tables.describing import feature_kinds, write_texts
 from eventflow.tables.forms import (
     delivery,
-    formula_notices,
     output_columns,
     write_delivery_rows,
     write_sample,
@@ -141,7 +141,7 @@ def _write_package(problem: Problem, files: dict[str, Path], seed: int, salt: st
     if rows.has_duplicates and not named:
         columns["duplicates"] = True
     (data / "columns.json").write_text(json.dumps(columns, indent=1))
-    write_texts(problem.source, columns, sorted({name.split("/")[0] for name in others}), into)
+    write_texts(problem.source, columns, sorted({name.split("/")[0] for name in others}), into, bool(salt))
 
 
 def _describe_columns(problem: Problem, form: Form, features: dict[str, str], rows: Rows) -> dict[str, Any]:

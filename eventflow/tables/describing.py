@@ -49,8 +49,21 @@ for any test rows. It will run again with more training rows and with other test
 rely on no row count, key or cached prediction. Tuned settings may be written into the code.
 """
 
+MODEL_SECTION = """
+The user wants a model that predicts without training. So let the command also save what it has fitted, say
+in `fitted/`, and write `predict.py` beside it:
 
-def write_texts(source: Source, columns: dict[str, Any], others: list[str], into: Path) -> None:
+    def predict(rows):  # A DataFrame like data/test.csv, with numbers as floats and all else as text.
+        return ...      # A DataFrame or dict of the submission's columns, with a row for each row, in order.
+
+Load the fitted files once, on import. It runs in the workspace, where `data/` then has neither train.csv nor
+test.csv. At the end it must repeat the command's predictions, for a few rows and for one row alone.
+"""
+
+
+def write_texts(
+    source: Source, columns: dict[str, Any], others: list[str], into: Path, saves_model: bool
+) -> None:
     metric = METRICS[columns["metric"]]
     section = DATA_SECTION.format_map(
         columns
@@ -63,6 +76,8 @@ def write_texts(source: Source, columns: dict[str, Any], others: list[str], into
             "outputs": _outputs(columns),
         }
     )
+    if saves_model:  # The packages of release 0.1.0 must come out as they were.
+        section += MODEL_SECTION
     name = json.dumps(source.name, ensure_ascii=False)
     (into / "task.md").write_text(f"{source.description().strip()}\n\n{section}".lstrip(), encoding="utf-8")
     (into / "task.toml").write_text(MANIFEST.format_map(columns | {"name": name}), encoding="utf-8")

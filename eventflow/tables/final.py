@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from eventflow.core.budget import BLEND_MEMBERS
 from eventflow.core.errors import EventflowError
-from eventflow.tables import submission
-from eventflow.tables.metrics import METRICS
+from eventflow.core.estimates import standard_error
+from eventflow.core.review import Holdout
+from eventflow.tables import blending, submission
+from eventflow.tables.charts import review_charts
+from eventflow.tables.metrics import METRICS, mean_score
 from eventflow.tables.scoring import Answers
 from eventflow.tables.submission import Array, Form, InvalidSubmission
 from eventflow.tasks.kind import Blend
 from eventflow.tasks.listing import walk
 
-BLEND_ROUNDS = 20
-SHORTLIST = 50
 # A rerun may move predictions by this share of their spread. Shuffled ones move by 1.4, constant ones by 1.
 MAX_MOVE = 0.75
+MAX_ERROR_GROWTH = 1.5
 MAX_CHANGED_TEXTS = 0.2
 MAX_KEPT_DATA_BYTES = 100 * 2**20
 MAX_KEPT_DATA_FILES = 5000
@@ -37,33 +38,39 @@ class TablePackage:
         self._form = self._answers.form
 
     def blend(self, candidates: Sequence[Path]) -> Blend:
-        """Greedy selection with replacement, on the search and holdout rows pooled."""
-        sign = 1 if METRICS[self._form.metric].direction == "minimize" else -1
-        shortlist: list[tuple[float, int, Array]] = []
-        for place, path in enumerate(candidates):
-            kept_back = _read(path, self._form)[self._answers.places]
-            shortlist.append((sign * self._answers.score(kept_back), place, kept_back))
-            shortlist = sorted(shortlist, key=lambda entry: entry[:2])[:SHORTLIST]
-        best_loss, first, total = shortlist[0]
-        pool = {place: kept_back for _, place, kept_back in shortlist}
-        chosen = [first]
-        best = [first]
-        rounds = 1 if self._form.kind == "label" else BLEND_ROUNDS  # Free text cannot be averaged.
-        for size in range(2, rounds + 1):
-            allowed = pool if len(set(chosen)) < BLEND_MEMBERS else set(chosen)
-            loss, place = min((sign * self._answers.score((total + pool[i]) / size), i) for i in allowed)
-            chosen.append(place)
-            total = total + pool[place]
-            if loss < best_loss - 1e-9 * abs(best_loss):
-                best_loss = loss
-                best = list(chosen)
-        return Blend([best.count(place) / len(best) for place in range(len(candidates))], sign * best_loss)
+        answers = self._answers
+        form = self._form
+        sign = 1 if METRICS[form.metric].direction == "minimize" else -1
+        places = answers.places[answers.is_search]
+        truth = answers.truth[answers.is_search]
+        chosen = blending.choose(
+            (_read(path, form)[places] for path in candidates),
+            lambda predictions: sign * mean_score(form.metric, truth, form.by_target(predictions)),
+            rounds=1 if form.kind == "label" else blending.ROUNDS,  # Free text cannot be averaged.
+        )
+        kept_back = self._average([candidates[i] for i in chosen], list(chosen.values()))[answers.places]
+        return Blend(
+            [chosen.get(place, 0.0) for place in range(len(candidates))],
+            answers.score(kept_back, answers.is_search),
+            self.holdout(kept_back),
+            review_charts(form, answers.truth[~answers.is_search], kept_back[~answers.is_search]),
+        )
+
+    def holdout(self, kept_back: Array) -> Holdout:
+        part = ~self._answers.is_search
+        cases = self._answers.cases(kept_back, part) or ()
+        return Holdout(
+            score=self._answers.score(kept_back, part),
+            std_error=standard_error(cases) if cases else self._answers.standard_error(kept_back),
+            cases=tuple(cases),
+            chance=self._answers.chance(kept_back, part),
+        )
 
     def mix(self, members: Sequence[Path], weights: Sequence[float], out: Path) -> None:
-        try:
-            submission.write_predictions(submission.average(members, weights, self._form), self._form, out)
-        except InvalidSubmission as error:
-            raise EventflowError(f"Cannot blend these predictions: {error}.") from error
+        submission.write_predictions(self._average(members, weights), self._form, out)
+
+    def _average(self, members: Sequence[Path], weights: Sequence[float]) -> Array:
+        return submission.weighted((_read(path, self._form) for path in members), weights, self._form)
 
     def full_data(self, into: Path) -> None:
         """A data view with all labelled rows for training, and the same test rows and keys."""
@@ -72,19 +79,36 @@ class TablePackage:
     def disagreement(self, before: Path, after: Path) -> str | None:
         """Why a rerun's output cannot replace the scored one, or None if it can.
 
-        The kept-back rows are not compared, because the rerun has seen their labels.
+        The rerun has seen the kept-back rows' labels, so those rows can show only that it has gone wrong.
         """
         try:
             new = submission.read_predictions(after, self._form)
         except InvalidSubmission as error:
             return f"its output is invalid: {error}"
         users = np.delete(np.arange(len(new)), self._answers.places)
-        return self.drift(before, users, new[users])
+        if len(users) or self._form.kind == "label":
+            return self.drift(before, users, new[users])
+        for name, was, now in zip(
+            self._form.outputs, self._errors(_read(before, self._form)), self._errors(new), strict=True
+        ):
+            if now > MAX_ERROR_GROWTH * was + 1e-9:
+                return f"its error in {name!r} rose from {was:.3g} to {now:.3g}, on rows that it has learnt"
+        return None
+
+    def _errors(self, predictions: Array) -> list[float]:
+        """For each target, on the search rows."""
+        answers = self._answers
+        blocks = self._form.by_target(predictions[answers.places[answers.is_search]])
+        errors = []
+        for truth, block in zip(answers.truth[answers.is_search].T, blocks, strict=True):
+            errors.append(
+                _rms(block - (np.eye(block.shape[1])[truth] if self._form.classes else truth[:, None]))
+            )
+        return errors
 
     def drift(self, scored: Path, rows: Array, new: Array) -> str | None:
         """How `new` differs from these rows of a scored output by more than training again explains."""
         earlier = _read(scored, self._form)
-        places = self._answers.places
         old = earlier[rows]
         if not len(old):
             return None
@@ -92,11 +116,9 @@ class TablePackage:
             changed = float(np.mean(old != new))
             return f"it changes {changed:.0%} of the predictions" if changed > MAX_CHANGED_TEXTS else None
         blocks = (self._form.by_target(matrix) for matrix in (earlier, old, new))
-        for name, truth, whole, was, now in zip(
-            self._form.outputs, self._answers.truth.T, *blocks, strict=True
+        for name, error_rms, whole, was, now in zip(
+            self._form.outputs, self._errors(earlier), *blocks, strict=True
         ):
-            perfect = np.eye(whole.shape[1])[truth] if self._form.classes else truth[:, None]
-            error_rms = _rms(whole[places] - perfect)
             spread = _rms(whole - whole.mean(axis=0))
             # More rows move a model by less than its own error, and by less than its predictions vary.
             limit = max(min(MAX_MOVE * spread, 1.5 * error_rms), 0.1 * spread, 0.05 * error_rms)
@@ -162,7 +184,7 @@ def _copy(source: Path, target: Path, previous: Path) -> None:
 
 def _read(artifact: Path, form: Form) -> Array:
     try:
-        return submission.read_predictions(artifact, form)
+        return blending.read_scored(artifact, form)
     except InvalidSubmission as error:
         raise EventflowError(f"The model's predictions are invalid: {error}.") from error
 

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables.delivery import Delivered, own_form
 from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import listing
-from eventflow.tables.submission import Array, Form, as_text, write_predictions
-
-Delivered = list[tuple[str, str | None, int | None]]
+from eventflow.tables.submission import Array, Form, write_predictions
 
 
 def write_sample(form: Form, data: Path) -> None:
@@ -31,14 +30,6 @@ def output_columns(labels: Labels) -> dict[str, list[str]]:
         if labels.kind != "multilabel" or len(classes) > 2:
             outputs[name] = [f"{name}_proba_{label}" for label in classes]
     return outputs
-
-
-def own_form(id_column: str | None, targets: list[str], classes: dict[str, list[str]]) -> Delivered:
-    delivered: Delivered = [(id_column, None, None)] if id_column else []
-    for name in targets:
-        delivered.append((name, name, None))
-        delivered += [(f"{name}_proba_{label}", name, i) for i, label in enumerate(classes.get(name, ()))]
-    return delivered
 
 
 def delivery(problem: Problem) -> tuple[Delivered, pd.DataFrame]:
@@ -73,19 +64,6 @@ def _sample_form(problem: Problem, header: list[str]) -> Delivered:
             f"{labels.metric}. Give another --target or --metric, or use `eventflow task new DIR --from`."
         )
     return [(name, targets.get(name), index if name in targets else None) for name in header]
-
-
-def formula_notices(form: Form, copied: pd.DataFrame) -> list[str]:
-    """A notice if an id or a class will be delivered with a quote in front."""
-    texts = [label for classes in form.classes.values() for label in classes]
-    for _, cells in copied.select_dtypes(exclude="number").items():
-        texts += cells[cells.str.lstrip().str.startswith(("=", "+", "@", "-"))].tolist()
-    formulas = [text for text in texts if as_text(text) != text]
-    if not formulas or not form.escapes_formulas:
-        return []
-    return [
-        f"A spreadsheet would run {listing(formulas, 3)} as a formula, so the output has a ' before each."
-    ]
 
 
 def write_delivery_rows(keys: Array, copied: pd.DataFrame, folder: Path) -> None:

@@ -17,7 +17,7 @@ from eventflow.core.options import Options
 from eventflow.core.values import Caution, TaskInfo, Value
 from eventflow.tables.salt import key_file
 from eventflow.tables.sources import competition_folder, is_table_source, read_settings, table_files
-from eventflow.tasks.kind import Combiner, TaskKind, is_package
+from eventflow.tasks.kind import Combiner, ModelWriter, TaskKind, is_package
 from eventflow.tasks.package import Task, load_package
 
 
@@ -63,6 +63,11 @@ class TableKind(TaskKind):
 
         return TablePackage(task.root)
 
+    def model_writer(self, task: Task) -> ModelWriter:
+        from eventflow.tables.model.writer import TableModelWriter
+
+        return TableModelWriter(task.root)
+
     def deliver(self, task: Task, answer: Answer, artifact: Path, draft: Path, home: Path) -> list[str]:
         from eventflow.tables.final import TablePackage
 
@@ -72,11 +77,15 @@ class TableKind(TaskKind):
         keyed.unlink()
         recipes = [(member.name, member.command or "false", weight) for member, weight in answer.members]
         refitted = [member.name for member, _ in answer.members if member.evaluation_seq in answer.refitted]
-        table.write_rebuild(draft, recipes, refitted, home)
+        table.write_rebuild(draft, recipes, refitted if task.info.has_test_rows else [], home)
         notes = ["`python rebuild.py` makes the predictions again, without eventflow."]
         if not task.info.has_test_rows:
             notes.append(
                 "With no test file, they are for the kept-back rows; `eventflow predict` takes new ones."
+            )
+        if answer.model:
+            notes.append(
+                "`python model/predict.py ROWS OUT.csv` predicts new rows, with no training or eventflow."
             )
         return notes
 
@@ -104,7 +113,8 @@ def _load(path: Path, build_dir: Path, build: _Build) -> Task:
         table=True,
         has_test_rows=tested,
         combinable=True,
-        refittable=tested,
+        refittable=True,
+        saves_model=True,
         predicts=True,
         salt=build.salt,
     )

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables.file_types import is_table_file
 from eventflow.tables.labels import Labels
 from eventflow.tables.metrics import spearman
 from eventflow.tables.numbers import as_floats
 from eventflow.tables.problem import Problem
 from eventflow.tables.reading import read_table
-from eventflow.tables.sources import is_loose_table, is_table_file
+from eventflow.tables.sources import is_loose_table
 
 RESERVED = ("train.csv", "test.csv", "sample_submission.csv", "columns.json")
 SAMPLE_ROWS = 5000

@@ -1,6 +1,6 @@
 """Reads new rows as the training rows were read. No row changes how another one is read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -25,7 +25,7 @@ CONVENTIONS = {
 class Training:
     """What was learnt from the training file."""
 
-    cells: pd.DataFrame  # Clean text.
+    cells: Mapping[str, pd.Series]  # Clean text: all rows, or those that `intake` finds telling.
     habits: dict[str, str]
     missing: Sequence[str]
     separator: str | None
@@ -47,7 +47,7 @@ def clean_like(training: Training, table: TextTable, features: dict[str, str]) -
         if kind == "category":
             columns[name] = _known_categories(training, table, name, columns[name])
         elif kind == "number":
-            _check_range(training.cells[name], table, name, columns[name])
+            check_range(training.cells[name], table, name, columns[name])
     return pd.DataFrame(columns, index=table.cells.index)
 
 
@@ -134,7 +134,7 @@ def _known_categories(training: Training, table: TextTable, name: str, values: p
     return values
 
 
-def _check_range(known: pd.Series, table: TextTable, name: str, values: pd.Series) -> None:
+def check_range(known: pd.Series, table: TextTable, name: str, values: pd.Series) -> None:
     seen = numbers.as_floats(sample(known))
     is_usual = numbers.as_floats(sample(values)).between(seen.min(), seen.max())
     if len(seen) and len(is_usual) and is_usual.mean() < 0.5:

@@ -1,175 +1,166 @@
-"""Applying a table run's answer to new rows. Nothing is written to its log."""
+"""Applying a table run's answer to new rows. Nothing is written to its log.
 
-import asyncio
+What needs pandas is imported only once the model's process has started, as both take about a second.
+"""
+
+from __future__ import annotations
+
+import atexit
 import os
-import re
-import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from eventflow.compute.hardware import probe_pool
-from eventflow.compute.interface import Launch, Sandbox
 from eventflow.core.errors import EventflowError
-from eventflow.core.final_answer import Answer, Candidate
-from eventflow.core.options import Options
+from eventflow.core.final_answer import Answer
 from eventflow.core.state import RunState
-from eventflow.runtime.artifacts import write_artifact
-from eventflow.runtime.final_answer import run_member
+from eventflow.core.units import headline
 from eventflow.runtime.seams import Plugins
-from eventflow.runtime.setup import make_sandbox
-from eventflow.runtime.tasks import ChangedTaskError, checked_task, package_fault
+from eventflow.store import trees
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
-from eventflow.tables.memory import within_memory
-from eventflow.tables.new_rows import KnownRows, Views
-from eventflow.tables.salt import key_file
-from eventflow.tables.sources import competition_folder, table_files
-from eventflow.tasks.fingerprints import Fingerprinter, first_difference
-from eventflow.tasks.package import Task, load_package
-from eventflow.tasks.sources import open_task
+from eventflow.tables.confinement import prediction_launch, prediction_sandbox
+from eventflow.tables.model.serving import ModelProcess
+from eventflow.tables.sources import table_files
 
-_MEMBER_TIMEOUT_MS = 7 * 24 * 3_600_000  # In effect no limit: the user can interrupt it.
-_WRITTEN = re.compile(r"private/.*|data/(train|test|sample_submission)\.csv|data/columns\.json|task\.md")
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from eventflow.tables.intake import NewRows
+    from eventflow.tables.submission import Array
+
+Notify = Callable[[str], None]
+_MOST_LOADED = 3
 
 
-def predict(
-    plugins: Plugins, path: Path, rows: Path, out: Path, source: str | None, notify: Callable[[str], None]
-) -> None:
-    """Train the answer's members on all labelled rows, and write their mixed predictions for `rows`."""
-    with History.open(path) as history, tempfile.TemporaryDirectory(prefix="eventflow-") as scratch:
-        state = history.state()
-        temp = Path(scratch).resolve()
-        if not state.task.table:
-            raise EventflowError(
-                f"{state.task.name} is no table task. `eventflow replay --to best --into DIR` has its code."
-            )
-        answer = answer_of(state, path)
-        source = source or state.task.source
-        origin = Path(source).absolute()
-        _check_destination(out, [rows, *_tables_at(origin)], history.path)
-        package = _package(plugins, history, state, source, temp, notify)
-        views = Views(package)
-        with within_memory(rows):
-            new = views.of_new_rows(rows, temp / "data")
+class _LoadedModel:
+    def __init__(self, history: History, state: RunState, tree: str, source: str) -> None:
+        sandbox = prediction_sandbox(history, state, None, source, history.path)
+        self.process = ModelProcess(history.blobs, tree, prediction_launch(state), sandbox)
+        try:
+            from eventflow.tables.model.saved import SavedModel
+
+            self._model = SavedModel(self.process.folder, self.process.view, self.process.ask)
+        except BaseException:
+            self.close()
+            raise
+
+    def predict(self, rows: Path | pd.DataFrame, notify: Notify) -> tuple[NewRows, Array]:
+        new = self._model.intake.read(rows)
         for notice in new.notices:
             notify(notice)
-        members = _Members(
-            history, state, _sandbox(history, state, load_package(package), origin, temp), temp
-        )
-        known = None
-        shares = {}
-        for member, weight in answer.members:
-            notify(f"Training {member.name}: {member.command}")
-            output, problem = members.run(member, "data")
-            if output:
-                problem = new.fault(output)
-            if not problem and not _is_the_baselines(state, member):
-                notify(f"Checking {member.name} on known rows under new keys")
-                known = known or views.of_known_rows(temp / "known", new.form.test_rows)
-                problem = members.key_fault(member, known)
-            if output and not problem:
-                shares[output] = weight
+        try:
+            return new, self._model.predict(new)
+        except EventflowError as error:
+            raise EventflowError(f"The saved model cannot predict these rows, as {error}") from error
+
+    def close(self) -> None:
+        self.process.close()
+
+
+class _WarmModels:
+    """The models that this process has used last, each for as long as its run's log stays as it is."""
+
+    def __init__(self) -> None:
+        self.forget()
+        atexit.register(self.close)
+        os.register_at_fork(after_in_child=self.forget)
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._models: dict[str, _LoadedModel] = {}
+
+    @contextmanager
+    def lend(self, history: History, notify: Notify) -> Iterator[_LoadedModel | None]:
+        _, key = history.log.head()
+        with self._lock:
+            model = self._models.pop(key, None)
+            if model and not model.process.is_alive:
+                model.close()
+                model = None
+            if model is None:
+                state = history.state()
+                model = _load(history, state, state.task.source, notify)
+            if model is None:
+                yield None
+                return
+            self._models[key] = model
+            if len(self._models) > _MOST_LOADED:
+                self._models.pop(next(iter(self._models))).close()
+            try:
+                yield model
+            except EventflowError:
+                raise
+            except BaseException:  # Its reply may still come, and would pass for the next one.
+                self._models.pop(key).close()
+                raise
+
+    def close(self) -> None:
+        while self._models:
+            self._models.popitem()[1].close()
+
+
+_WARM = _WarmModels()
+
+
+def predict(plugins: Plugins, path: Path, rows: Path, out: Path, source: str | None, notify: Notify) -> None:
+    with History.open(path) as history:
+        state = history.state()
+        source = source or state.task.source
+        _require_table(state)
+        _check_destination(out, [rows, *_tables_at(Path(source).absolute())], history.path)
+        model = _load(history, state, source, notify)
+        from eventflow.tables.memory import within_memory
+
+        with within_memory(rows):
+            if model:
+                with closing(model):
+                    new, predictions = model.predict(rows, notify)
             else:
-                notify(f"{member.name} is left out, as {problem}")
-        if not shares:
-            raise EventflowError(f"No member of the answer could predict {rows}. The reasons are above.")
-        with disk_errors(out):
-            out.parent.mkdir(parents=True, exist_ok=True)
-            new.deliver(shares, out)
+                from eventflow.tables.retraining import retrain
+
+                new, predictions = retrain(plugins, history, state, rows, source, notify)
+    with disk_errors(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        new.write(predictions, out)
 
 
-class _Members:
-    """Runs the members of an answer on the views in `temp`."""
+def predict_frame(plugins: Plugins, path: Path, frame: pd.DataFrame, notify: Notify) -> pd.DataFrame:
+    import pandas as pd
 
-    def __init__(self, history: History, state: RunState, sandbox: Sandbox, temp: Path) -> None:
-        self._blobs = history.blobs
-        self._artifact = state.task.artifact
-        self._seed = state.options.seed
-        self._sandbox = sandbox
-        self._temp = temp
-        self._pool = probe_pool(None, None)
+    if not isinstance(frame, pd.DataFrame):
+        raise EventflowError(f"The rows must be a pandas DataFrame, not a {type(frame).__name__}.")
+    with History.open(path) as history:
+        with _WARM.lend(history, notify) as model:
+            found = model and model.predict(frame, notify)
+        if not found:
+            from eventflow.tables.retraining import retrain
 
-    def run(self, member: Candidate, view: str) -> tuple[Path | None, str | None]:
-        """Its output, or why there is none."""
-        launch = Launch(
-            id=1,
-            command=member.command or "echo No command was submitted with it; false",
-            timeout_ms=_MEMBER_TIMEOUT_MS,
-            cpus=self._pool.cpus,
-            gpus=self._pool.gpus,
-            seed=self._seed,
-        )
-        sandbox = replace(self._sandbox, data=str(self._temp / view))
-        work = self._temp / f"{member.name}-{view}"
-        output, problem, _ = asyncio.run(
-            run_member(self._blobs, member, launch, sandbox, work, self._artifact)
-        )
-        return output, problem
+            state = history.state()
+            found = retrain(plugins, history, state, frame, state.task.source, notify)
+    new, predictions = found
+    return new.frame(predictions, frame)
 
-    def key_fault(self, member: Candidate, known: KnownRows) -> str | None:
-        output, problem = self.run(member, "known")
-        if output:
-            scored = write_artifact(self._blobs, member.artifact, self._temp / f"{member.name}-scored.csv")
-            problem = known.fault(output, scored)
-        if problem is None:
-            return None
-        return (
-            "it does not repeat its scored predictions once the rows have new keys, so it may answer for "
-            f"other rows. Its code may cache something by a row's key or place. In that check, {problem}"
+
+def _require_table(state: RunState) -> None:
+    if not state.task.table:
+        raise EventflowError(
+            f"{state.task.name} is no table task. `eventflow replay --to best --into DIR` has its code."
         )
 
 
-def _is_the_baselines(state: RunState, member: Candidate) -> bool:
-    """The baseline's code is eventflow's own, and caches nothing."""
-    stage = state.stage(member.stage) if member.stage else None
-    researchers = {stage.researcher} if stage else set(state.traits)
-    return researchers == {"baseline"}
-
-
-def _sandbox(history: History, state: RunState, task: Task, origin: Path, temp: Path) -> Sandbox:
-    """Hides the run and the user's own tables."""
-    # An export may come from anyone, so its recorded sandbox options are not used.
-    options = state.options if history.folder else Options()
-    sandbox = make_sandbox(task, options, temp, [], trusted=state.researcher.sets_floor)
-    hidden = [
-        str(path.resolve()) for path in (history.path, competition_folder(origin) or origin, key_file())
-    ]
-    return replace(sandbox, hidden=(*sandbox.hidden, *hidden))
-
-
-def _package(
-    plugins: Plugins,
-    history: History,
-    state: RunState,
-    source: str,
-    temp: Path,
-    notify: Callable[[str], None],
-) -> Path:
-    """The rows that the run was scored on: its own copy if that is intact, or else built anew in `temp`."""
-    own = history.path / "task"
-    if own.exists():
-        fault = package_fault(history.path, state.setup)
-        if fault is None:
-            return own
-        notify(f"{own} is not what the run was scored on: {fault}. Reading {source} instead.")
-    try:
-        return checked_task(plugins, source, state.options, temp, state.setup)[0].root
-    except ChangedTaskError:
-        if state.task.salt or not (package := _read_anew(plugins, state, source, temp)):
-            raise
-    notify(f"{source} is unchanged, but this version reads some of its cells otherwise than the run's did.")
-    return package
-
-
-def _read_anew(plugins: Plugins, state: RunState, source: str, temp: Path) -> Path | None:
-    """Today's package for a run of release 0.1.0, if nothing differs but what is written from its tables."""
-    task = open_task(plugins.task_kinds, source, state.options, temp / "task", state.task)
-    prints = (state.setup.fingerprints, Fingerprinter(task, temp / "hashes").take(save=False))
-    recorded, found = ({name: one[name] for name in one if not _WRITTEN.fullmatch(name)} for one in prints)
-    return None if first_difference(recorded, found) else task.root
+def _load(history: History, state: RunState, source: str, notify: Notify) -> _LoadedModel | None:
+    """None, with a notice, if the members must be trained again."""
+    _require_table(state)
+    answer = answer_of(state, history.path)
+    if answer.model and not trees.missing_under(history.blobs, answer.model):
+        return _LoadedModel(history, state, answer.model, source)
+    problem = next((one.problem for one in answer.skipped if one.step == "save"), None)
+    why = f", as {headline(problem, 300).rstrip('.')}" if problem else ""
+    notify(f"This run has no saved model{why}. Its answer is trained again for these rows.")
+    return None
 
 
 def _tables_at(origin: Path) -> list[Path]:

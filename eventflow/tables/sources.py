@@ -9,12 +9,10 @@ import msgspec
 
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import TableOptions
+from eventflow.tables.file_types import PACKED, SUFFIX, is_table_file
 from eventflow.tasks.listing import walk
 
-PACKED = r"(?:\.(?:zip|gz|bz2|xz|zst))?"
-SUFFIX = rf"\.(?:(?:csv|tsv|tab|psv|json|jsonl|ndjson){PACKED}|parquet|pq|xlsx|xlsm)"
 LOOSE_SUFFIX = rf"\.(?:txt|data|dat){PACKED}"  # Notes and binary files have these too.
-FORMS = {"jsonl": "json", "ndjson": "json", "pq": "parquet", "xlsm": "xlsx"}
 # Each role's file names, the likeliest first. A competition may add to them, as in `en_test_2.csv.zip`.
 TRAIN_NAMES = ("train", "train_?labels", "labels", r"[a-z]+_train")
 TEST_NAMES = ("test", r"[a-z]+_test(_\d+)?")
@@ -48,17 +46,6 @@ class Source:
         if path and path.is_file():
             return path.read_text(encoding="utf-8-sig", errors="replace")
         return self.settings.summary
-
-
-def is_table_file(path: Path) -> bool:
-    return re.search(SUFFIX + "$", path.name, re.IGNORECASE) is not None
-
-
-def table_form(path: Path) -> str:
-    """The file's format, such as csv or json. Any other extension is taken for a table in text."""
-    suffix = re.search(SUFFIX + "$", path.name.lower())
-    form = suffix.group().split(".")[1] if suffix else "text"
-    return FORMS.get(form, form)
 
 
 def competition_folder(path: Path) -> Path | None:

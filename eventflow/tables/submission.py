@@ -94,13 +94,20 @@ def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[object
 
 
 def read_predictions(path: Path, form: Form) -> Array:
+    return parse_predictions(read_rows(path), form)
+
+
+def parse_predictions(rows: Iterator[list[str]], form: Form) -> Array:
     try:
-        cells = _read_cells(read_rows(path), form)
+        cells = _read_cells(rows, form)
     except (OSError, UnicodeError, csv.Error) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise InvalidSubmission(f"the submission is no readable UTF-8 CSV file: {reason}") from error
-    if form.kind == "label":
-        return cells
+    return cells if form.kind == "label" else normalized(cells, form)
+
+
+def normalized(cells: Array, form: Form) -> Array:
+    """A submission's numbers as predictions, with a column for every class."""
     _check_range(cells, form)
     if not form.classes:
         return cells.clip(min=0) if form.metric == "rmsle" else cells
@@ -167,14 +174,19 @@ def write_predictions(predictions: Array, form: Form, out: Path) -> None:
 
 
 def average(members: Sequence[Path], weights: Sequence[float], form: Form) -> Array:
+    return weighted((read_predictions(path, form) for path in members), weights, form)
+
+
+def weighted(members: Iterable[Array], weights: Sequence[float], form: Form) -> Array:
     if form.kind == "label":
-        return read_predictions(members[int(np.argmax(weights))], form)
-    shares = [(path, weight / sum(weights)) for path, weight in zip(members, weights, strict=True) if weight]
-    return np.asarray(sum(share * read_predictions(path, form) for path, share in shares))
+        return list(members)[int(np.argmax(weights))]
+    return np.asarray(
+        sum(weight / sum(weights) * each for each, weight in zip(members, weights, strict=True))
+    )
 
 
-def deliver(predictions: Array, form: Form, rows: Iterable[list[str]], out: Path) -> None:
-    """Write predictions in the user's form. `rows` lists, in order, each row's key and its copied cells."""
+def delivered_columns(predictions: Array, form: Form, rows: Iterable[list[str]]) -> list[Sequence[object]]:
+    """The columns of the user's form. `rows` lists, in order, each row's key and its copied cells."""
     keys, *copied = zip(*rows, strict=True)
     blocks = dict(zip(form.outputs, form.by_target(predictions[np.array(keys, int) - 1]), strict=True))
     columns: list[Sequence[object]] = []
@@ -186,6 +198,11 @@ def deliver(predictions: Array, form: Form, rows: Iterable[list[str]], out: Path
         else:
             block = blocks[target].clip(0, 1) if form.classes else blocks[target]
             columns.append(block[:, index or 0].tolist())
+    return columns
+
+
+def deliver(predictions: Array, form: Form, rows: Iterable[list[str]], out: Path) -> None:
+    columns = delivered_columns(predictions, form, rows)
     names = [header for header, _, _ in form.delivered]
     if form.escapes_formulas:
         names = [as_text(name) for name in names]

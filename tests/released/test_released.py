@@ -13,7 +13,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.evolve import fold
 from eventflow.plugins import PLUGINS
 from eventflow.store.history import History
-from eventflow.tables import predicting
+from eventflow.tables import retraining
 from eventflow.tables.cleaning import Cleaner
 from tests.endpoint import Scripted, call, calls, text_of
 from tests.harness import assert_sound, cli, column, events_of, playing, state_of
@@ -81,10 +81,10 @@ def test_a_released_table_that_reads_otherwise_today_can_be_predicted_from(tmp_p
     notices = []
     with History.open(home / "run") as history:
         arguments = (PLUGINS, history, history.state(), str(source), tmp_path, notices.append)
-        assert (predicting._package(*arguments) / "data/train.csv").exists() and "unchanged" in notices[0]
+        assert (retraining._package(*arguments) / "data/train.csv").exists() and "unchanged" in notices[0]
         source.write_text(source.read_text() + "\n")
         with pytest.raises(EventflowError, match="the source table has changed"):
-            predicting._package(*arguments)
+            retraining._package(*arguments)
 
 
 def test_a_released_table_run_goes_on_to_a_new_stage(tmp_path):

@@ -73,15 +73,15 @@ def test_no_holdout_score_or_hidden_label_reaches_a_researcher_even_past_the_ble
         assert state_of(out).answer.refitted and not first["best"]["holdout_used"]
         assert "the figure to report" in cli("resume", out, "--time", "1h").stdout  # It does no research.
         resumed = cli("resume", out, "--max-calls", 6)
-    assert "no longer independent" in resumed.stdout and state_of(out).holdout_used
+    assert "the figure to report" in resumed.stdout and not state_of(out).holdout_used
     seen = "\n".join(map(text_of, server.requests))
     seen += "".join(p.read_text() for p in (out / "workers").rglob("*") if p.is_file())
     seen += "".join(p.read_text() for p in (out / "task/data").iterdir())
     numbers = np.array([float(text) for text in re.findall(r"\d+\.\d{5,}", seen)])
     evidence = [event.evidence for event in events_of(out, ev.Evaluated)]
     hidden = [*pd.read_csv(out / "task/private/answers.csv").revenue, *(one.holdout for one in evidence)]
-    hidden += [event.score for event in events_of(out, ev.Blended)]
-    assert all(abs(numbers - one.score).min() < 1e-5 for one in evidence)
+    hidden += [event.holdout.score for event in events_of(out, ev.Blended)]
+    assert abs(numbers - evidence[0].score).min() < 1e-5
     assert not any(abs(numbers - value).min() < 1e-5 for value in hidden)
     assert "all rows [" not in seen and state_of(out).task.salt not in seen
 

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from eventflow.core.errors import EventflowError
-from eventflow.tables import final
 
 
 @pytest.fixture
@@ -22,7 +21,18 @@ def test_a_blend_cancels_opposite_errors_and_scores_as_it_says(built, tmp_path):
     assert blend.weights == pytest.approx([0, 0.5, 0.5], abs=0.05) and blend.score < 8
     built.package.mix(candidates, blend.weights, tmp_path / "mix.csv")
     evidence = built.evaluate(tmp_path / "mix.csv")
-    assert blend.score == pytest.approx(np.hypot(evidence["score"], evidence["holdout"]) / 2**0.5)
+    assert (blend.score, blend.holdout.score) == pytest.approx((evidence["score"], evidence["holdout"]))
+    assert blend.holdout.chance == evidence["chance"]
+
+
+def test_the_holdout_has_no_say_in_the_blend(built):
+    answers = built.read("private/answers.csv")
+    holdout = answers.key[answers.part == "holdout"].astype(int)
+    lucky = built.submit(revenue=lambda t: fitted(t) + 500 * t.id.isin(holdout))
+    blend = built.package.blend(
+        [lucky, built.submit(revenue=lambda t: fitted(t) + 200 * ~t.id.isin(holdout))]
+    )
+    assert blend.weights[0] > 0.9 and blend.holdout.score > 400
 
 
 def test_a_blend_has_five_members_at_most(built):
@@ -36,7 +46,8 @@ def test_a_blend_has_five_members_at_most(built):
 def test_free_text_takes_the_best_candidate(build, sales, tmp_path):
     built = build(sales.assign(word="n" + sales.units.astype(str)), target="word")
     candidates = [built.submit(word="n0"), built.submit(word=lambda t: "n" + t.units.astype(str))]
-    assert built.package.blend(candidates) == final.Blend([0, 1], 1.0)
+    blend = built.package.blend(candidates)
+    assert (blend.weights, blend.score) == ([0, 1], 1.0)
     built.package.deliver(candidates[1], tmp_path / "out.csv")
     delivered = pd.read_csv(tmp_path / "out.csv")
     assert len(delivered) == 20 and delivered.word.tolist() == [f"n{37 * row}" for row in delivered.id]
@@ -55,6 +66,13 @@ def test_a_rerun_counts_only_if_it_agrees_on_the_users_rows(built):
     assert "moved" in judge(before, built.submit(revenue=lambda t: fitted(t).to_numpy()[::-1]))
     assert "moved" in judge(before, built.submit(revenue=1150))
     assert "invalid" in judge(before, built.submit(revenue=np.nan))
+
+
+def test_with_no_test_file_a_rerun_must_not_be_worse_on_the_rows_that_it_has_learnt(build, sales):
+    built = build(sales, target="revenue")
+    before = built.submit(revenue=lambda t: fitted(t) + 9)
+    assert built.package.disagreement(before, built.submit(revenue=fitted)) is None
+    assert "rose" in built.package.disagreement(before, built.submit(revenue=1150))
 
 
 def test_new_views_train_on_all_labelled_rows_with_their_own_files(build, folder, sales, tmp_path):
@@ -85,8 +103,7 @@ def test_new_rows_may_differ_in_order_case_and_extras(build, folder, sales, tmp_
     )
     rows = views.of_new_rows(new / "a.csv", tmp_path / "view")
     assert (tmp_path / "view/test.csv").read_text() == "id,day,region,price\n1,2025-01-02,Mars,1.5\n"
-    (tmp_path / "s.csv").write_text("id,y_proba_no,y_proba_yes\n1,0.25,0.75\n")
-    rows.deliver({tmp_path / "s.csv": 1}, tmp_path / "out.csv")
+    rows.write(np.array([[0.25, 0.75]]), tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "id,y,y_proba_no,y_proba_yes\n007,yes,0.25,0.75\n"
     with pytest.raises(EventflowError, match="lacks 'day', 'region'"):
         views.of_new_rows(new / "b.csv", tmp_path / "other")

@@ -173,7 +173,7 @@ def test_no_delivered_cell_is_a_formula(build, sales, folder, tmp_path):
     built = build(source)
     built.package.deliver(built.submit(revenue=-1), tmp_path / "run.csv")
     new = built.views.of_new_rows(source / "test.csv", tmp_path / "view")
-    new.deliver({tmp_path / "view/sample_submission.csv": 1}, tmp_path / "predict.csv")
+    new.write(np.zeros((6, 1)), tmp_path / "predict.csv")
     for name in ("run.csv", "predict.csv"):
         assert pd.read_csv(tmp_path / name).id.tolist() == ["'=1+1", "'@SUM(A1)", "'+cmd|x", *ids[3:]]
     assert "would run '=1+1'" in built.notices and "would run '=1+1'" in new.notices[-1]

@@ -1,0 +1,1 @@
+"""The saved model, `result/model/`: how it is written, checked and asked."""
