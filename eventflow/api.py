@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -56,6 +57,17 @@ class Run:
             replay.checkout(history, replay.moment(history, ref, worker), Path(into))
         return Path(into)
 
+    def predict(self, frame: Any) -> Any:
+        """A table run's predictions for a pandas frame, as a frame with its index. Notices are warnings."""
+        from eventflow.plugins import predict_frame
+
+        notices: list[str] = []
+        try:
+            return predict_frame(self.path, frame, notices.append)
+        finally:
+            for notice in notices:
+                warnings.warn(notice, stacklevel=2)
+
     def verify(self, head: str | None = None) -> str:
         """Returns the head hash. Raises EventflowError if anything is not what was written."""
         with History.open(self.path) as history:
@@ -93,6 +105,8 @@ def _flags(key: str, value: Any) -> list[str]:
     """The command-line words for one keyword argument."""
     if key == "network" and value is False:  # A resume would otherwise keep it on.
         return ["--no-network"]
+    if callable(value):
+        raise EventflowError(f"`{key}` cannot be a function, as the run has a process of its own. Give text.")
     if isinstance(value, dict):
         spell = json.dumps if key == "model_option" else str
         value = [f"{name}={spell(setting)}" for name, setting in value.items()]

@@ -34,6 +34,7 @@ def _first_event(rng):
         "direction": rng.choice(["minimize", "maximize"]),
         "table": table,
         "has_test_rows": table and rng.random() < 0.7,
+        "saves_model": table and rng.random() < 0.7,
         "baseline": rng.choice([None, "make"]) if not table else None,
         "rebuild": rng.choice([None, None, "make"]) if not table else None,
     }
@@ -58,6 +59,8 @@ def _first_event(rng):
     )
     if task["rebuild"]:
         options["repeats"] = rng.choice([None, 2, 5, 5])
+        if rng.random() < 0.5:  # A repository.
+            task |= {"measures_code": True, "baseline": None, "basis": rng.choice(["timed", "self-reported"])}
     if (table or task["baseline"]) and rng.random() < 0.2:
         options |= {"model": "baseline", "team": "solo"}
     return run_started(task=task, cpus=rng.choice([1, 2, 8]), gpus=rng.choice([0, 0, 2]), **options)
@@ -246,8 +249,9 @@ class Simulation:
 
     def undo(self, worker, seq):
         settled = not self.state.commands_of(worker)
+        cause = "revert" if isinstance(worker.request, ev.CodeReverted) else "undo"
         return ev.SnapshotTaken(
-            cause="undo", tree=self.name(), artifact=worker.workspace.artifact, settled=settled
+            cause=cause, tree=self.name(), artifact=worker.workspace.artifact, settled=settled
         )
 
     def gc(self, worker, seq):
@@ -258,6 +262,7 @@ class Simulation:
             worker.request,
             round(self.rng.uniform(0.4, 0.6) if self.faulty() else self.rng.random(), 2),
         )
+        score = self.possible(score)
         self.true_scores[request.tree] = score
         evidence = (
             Evidence(valid=False) if self.faulty() else Evidence(valid=True, score=score, std_error=0.05)
@@ -270,14 +275,18 @@ class Simulation:
             artifact_kind="link" if self.faulty() and not evidence.valid else "file",
             task_change="evaluate.py has changed" if self.faulty() and self.faulty() else None,
             evidence=evidence,
+            changed=("train.py",) if self.state.task.measures_code else (),
         )
+
+    def possible(self, score):
+        return max(score, 0.01) if self.state.task.basis == "timed" else score
 
     def measure(self, worker, seq):
         request = worker.request if worker else self.state.final.request
         score = (
             None
             if self.faulty() and self.faulty()
-            else self.true_scores[request.tree] + self.rng.gauss(0, self.noise)
+            else self.possible(self.true_scores[request.tree] + self.rng.gauss(0, self.noise))
         )
         usage = Usage(elapsed_ms=300)
         return ev.Measured(
@@ -297,6 +306,9 @@ class Simulation:
 
     def mix(self, worker, seq):
         return ev.Mixed(artifact=None if self.faulty() else self.name())
+
+    def save(self, worker, seq):
+        return ev.Saved(problem="broken") if self.faulty() else ev.Saved(tree=self.name())
 
     def turn(self, worker, seq):
         turn, thread, rng = worker.turn.request, worker.thread, self.rng

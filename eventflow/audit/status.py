@@ -10,6 +10,7 @@ from eventflow.core.budget import counted_stages
 from eventflow.core.cautions import current_cautions
 from eventflow.core.claims import current_claim
 from eventflow.core.errors import DamageError
+from eventflow.core.final_answer import holdout
 from eventflow.core.machine import Phase
 from eventflow.core.state import RunState, Worker
 from eventflow.core.values import Basis, Direction
@@ -39,6 +40,8 @@ class MemberStatus(msgspec.Struct, frozen=True, kw_only=True):
 class ResultStatus(msgspec.Struct, frozen=True, kw_only=True):
     path: str
     members: list[MemberStatus]
+    holdout: float | None  # Of the delivered recipe, on rows that did not choose it.
+    std_error: float | None
 
 
 class ClaimStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -164,8 +167,9 @@ def exit_code(state: RunState) -> int:
     return 2 if reason in ("refused", "task_changed") else 3
 
 
-def run_status(history: History, state: RunState) -> RunStatus:
-    now = condition(history, state)  # First, as it updates `state`.
+def run_status(history: History, state: RunState, now: RunCondition | None = None) -> RunStatus:
+    """With `now`, the status of the moment of `state`, and otherwise of the present."""
+    now = now or condition(history, state)  # First, as it updates `state`.
     return RunStatus(
         run=str(history.path.absolute()),
         task=state.task.name,
@@ -225,7 +229,13 @@ def _result(history: History, state: RunState) -> ResultStatus | None:
         )
         for member, weight in state.answer.members
     ]
-    return ResultStatus(path=str((history.folder.result / state.task.artifact).absolute()), members=members)
+    found = holdout(state)
+    return ResultStatus(
+        path=str((history.folder.result / state.task.artifact).absolute()),
+        members=members,
+        holdout=found.score if found else None,
+        std_error=found.std_error if found else None,
+    )
 
 
 def workers(state: RunState, folder: RunFolder | None = None) -> list[WorkerStatus]:
@@ -297,8 +307,8 @@ def storage_by_holder(history: History, state: RunState) -> dict[str, int] | Non
     return None
 
 
-def detailed_status(history: History, state: RunState) -> DetailedStatus:
-    summary = run_status(history, state)
+def detailed_status(history: History, state: RunState, now: RunCondition | None = None) -> DetailedStatus:
+    summary = run_status(history, state, now)
     return DetailedStatus(
         **msgspec.structs.asdict(summary),
         workers=workers(state, RunFolder(history.path)),

@@ -1,13 +1,15 @@
 """The claim: whether the best stage is better than the floor, judged on what chose neither.
 
 The best of many tries is partly the luckiest, so its own score overstates the gain. Where eventflow runs
-the measurement, the two are measured again on new seeds. On fixed rows, their holdout scores are compared.
+the measurement, the two are measured again on new seeds. On fixed rows, their holdout scores are compared,
+and a blend that is delivered stands in for the best stage.
 With neither, the interval is widened for the number of tries.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -18,13 +20,14 @@ from eventflow.core import final_answer, leases, noise
 from eventflow.core.budget import overdue
 from eventflow.core.estimates import all_same, mean, paired_error, same, standard_error, t_quantile
 from eventflow.core.noise import Duel, Sample, scores_of
-from eventflow.core.values import Claim, gain
+from eventflow.core.values import Claim, Evidence, gain
 
 if TYPE_CHECKING:
     from eventflow.core.stages import Stage
     from eventflow.core.state import RunState
 
 _ALPHA = 0.05
+_REPLACED_SEED = re.compile(r" \d+ to \d+$")  # As `runtime/seeds.py` records it.
 _PAIRS_FOR_THEIR_OWN_ERROR = 4  # With fewer, the noise that the run has pooled is the better estimate.
 _CASES_FOR_CERTAINTY = 6  # By the sign test, this many that all agree are more than luck.
 _MANY = 1_000  # Degrees of freedom for a standard error that is taken as given.
@@ -149,14 +152,19 @@ def weigh(state: RunState) -> Claim | None:
     if noise.repeats(state) > 1 and not noise.is_deterministic(state):
         return _on_seeds(state, claim, best, floor)
     if noise.is_deterministic(state) and not scores_of(closing_duel(state).own):
-        return replace(claim, doubt="too_few_measurements")
+        return _unmeasured(state, claim)
     return _on_rows(state, claim, best, floor)
+
+
+def _unmeasured(state: RunState, claim: Claim) -> Claim:
+    ours = closing_duel(state).own
+    return replace(claim, doubt="failed_again" if ours and not scores_of(ours) else "too_few_measurements")
 
 
 def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
     pairs = closing_duel(state).pairs()
     if not pairs or state.noise.degrees < 2:
-        return replace(claim, doubt="too_few_measurements")
+        return _unmeasured(state, claim)
     on_holdout = all(sample.holdout is not None for pair in pairs for sample in pair)
     ours = [_figure(one, on_holdout) for one, _ in pairs]
     theirs = [_figure(other, on_holdout) for _, other in pairs]
@@ -169,11 +177,15 @@ def _on_seeds(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim
         if len(pairs) > 1:
             error = max(error, standard_error(gains))
         margin = t_quantile(state.noise.degrees) * error
-    if ignores_the_seed(state):
+    edits = [edit for stage in stages_above_floor(state) for edit in stage.card.seed_edits]
+    if "{seed}" not in (state.task.rebuild or "") and any(map(_REPLACED_SEED.search, edits)):
+        # The floor has a seed of its own, so its spread may be mere jitter, as on a GPU.
+        return replace(claim, doubt="seed_changed")
+    if edits or ignores_the_seed(state):
         # Its one score may be the luckiest of as many draws from the floor's spread as there were tries.
         spread = max(standard_error(theirs) * math.sqrt(len(theirs)), noise.std_dev(state))
         margin = math.hypot(margin, t_quantile(_MANY, _ALPHA / state.tries) * spread)
-    if paired := _paired_rows(best, floor, on_holdout):
+    if paired := _paired_rows(best.evidence, floor.evidence, on_holdout):
         margin = math.hypot(margin, _row_margin(state, *paired, on_holdout))
     claim = replace(claim, score=mean(ours), floor_score=mean(theirs), on="seeds", count=len(pairs))
     return _with_interval(claim, mean(gains), margin)
@@ -196,6 +208,9 @@ def _on_rows(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
     ours = best.evidence
     theirs = floor.evidence
     on_holdout = False
+    if state.answer and (blend := state.answer.holdout):
+        ours = replace(ours, holdout=blend.score, holdout_cases=blend.cases, std_error=blend.std_error)
+        claim = replace(claim, of_blend=[one.stage for one, _ in state.answer.members] != [best.number])
     if ours.holdout is not None and theirs.holdout is not None:
         on_holdout = True
         claim = replace(claim, score=ours.holdout, floor_score=theirs.holdout, on="holdout")
@@ -205,7 +220,7 @@ def _on_rows(state: RunState, claim: Claim, best: Stage, floor: Stage) -> Claim:
     is_seeded = state.task.rebuild and not state.task.predicts
     if is_seeded and any(stage.card.seed_edits for stage in stages_above_floor(state)):
         return replace(claim, doubt="seed_changed")
-    if paired := _paired_rows(best, floor, on_holdout):
+    if paired := _paired_rows(ours, theirs, on_holdout):
         error, cases = paired
         if error == 0 and claim.gain != 0 and cases < _CASES_FOR_CERTAINTY:
             return replace(claim, doubt="too_few_measurements")
@@ -225,10 +240,10 @@ def stages_above_floor(state: RunState) -> list[Stage]:
     return [stage for stage in line if not state.traits[stage.researcher].sets_floor]
 
 
-def _paired_rows(best: Stage, floor: Stage, on_holdout: bool) -> tuple[float, int] | None:
+def _paired_rows(best: Evidence, floor: Evidence, on_holdout: bool) -> tuple[float, int] | None:
     """The standard error of their difference on the same cases, and the number of cases."""
-    ours = best.evidence.holdout_cases if on_holdout else best.evidence.cases
-    theirs = floor.evidence.holdout_cases if on_holdout else floor.evidence.cases
+    ours = best.holdout_cases if on_holdout else best.cases
+    theirs = floor.holdout_cases if on_holdout else floor.cases
     error = paired_error(ours, theirs)
     return None if error is None else (error, len(ours))
 

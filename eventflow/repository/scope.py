@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 from eventflow.audit.diff import pairs
 from eventflow.compute.interpreter import PACKAGES
 from eventflow.core.errors import EventflowError
+from eventflow.runtime.seeds import COMMENT
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.gitignore import gitignored
@@ -19,6 +20,7 @@ SOURCE_SUFFIXES = (
     ".py", ".pyx", ".sh", ".r", ".R", ".jl", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".rs", ".go", ".java",
     ".js", ".mjs", ".ts", ".rb", ".lua", ".pl", "Makefile",
 )  # fmt: skip
+SETTINGS_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
 _NEVER_CODE = ("notebook/", "scratch/", f"{PACKAGES}/")
 _LARGEST_NEW_BYTES = 1 << 20
 _IMPORT = re.compile(r"\b(?:import|from|require|include|use|mod|source|import_module)\b\s*(?:\([^)]*\)|.*)")
@@ -83,23 +85,30 @@ def used_by(
     blobs: BlobStore, files: dict[str, Entry], users: Iterable[Entry | None], text: str = ""
 ) -> dict[str, Entry]:
     """Those of the files that `users` or `text` import or name, and those that these do in turn."""
-    used: dict[str, Entry] = {}
-    while files:
-        text = "\n".join([text, *(text_of(blobs, entry) for entry in users)])
+    text = "\n".join([text, *(text_of(blobs, entry) for entry in users)])
+    return {path: files[path] for path in named_in(text, files, lambda path: text_of(blobs, files[path]))}
+
+
+def named_in(text: str, paths: Iterable[str], read: Callable[[str], str]) -> set[str]:
+    """The paths that a text imports or names, and those that their own texts do in turn."""
+    left = set(paths)
+    named: set[str] = set()
+    while left and text:
+        text = COMMENT.sub("", text)
         imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
-        found = {path: entry for path, entry in files.items() if _is_named(path, text, imported)}
-        if not found:
-            break
-        used |= found
-        files = {path: entry for path, entry in files.items() if path not in found}
-        users = found.values()
-    return used
+        found = {path for path in left if _is_named(path, text, imported)}
+        named |= found
+        left -= found
+        text = "\n".join(map(read, found))
+    return named
 
 
 def _is_named(path: str, text: str, imported: set[str]) -> bool:
     file = PurePosixPath(path)
     module = file.parent.name if file.stem in ("__init__", "mod", "index") else file.stem
     if path.endswith(SOURCE_SUFFIXES) and module in imported:
+        return True
+    if file.suffix == ".py" and "/" in path and f"{file.parent.name}.{file.stem}" in text:
         return True
     return file.name in text and re.search(rf"(?<![\w.-]){re.escape(file.name)}(?!\w)", text) is not None
 
@@ -113,9 +122,9 @@ def _may_be_new_code(blobs: BlobStore, start: str, path: str, entry: Entry) -> b
 
 
 def _has_its_like_beside(blobs: BlobStore, start: str, path: str) -> bool:
-    """A source file in a source folder may be used with no mention. The top folder is where scratch lands."""
+    """Sources and settings among their like may be used with no mention. Scratch lands in the top folder."""
     file = PurePosixPath(path)
     folder = trees.lookup(blobs, start, str(file.parent)) if "/" in path else None
-    if folder is None or not path.endswith(SOURCE_SUFFIXES):
+    if folder is None or not path.endswith((*SOURCE_SUFFIXES, *SETTINGS_SUFFIXES)):
         return False
     return any(one.name.endswith(os.fsencode(file.suffix)) for one in trees.entries(blobs, folder.hash))

@@ -103,9 +103,7 @@ def test_a_cache_of_one_weak_feature_is_told_from_noise(build, tmp_path, new_row
     table = pd.DataFrame(random.normal(size=(1000, 3)).round(4), columns=[*"aby"])
     built = build(table.assign(y=table.y * 2 + table.a * 2 + table.b), target="y")
     scored = built.submit(y=lambda test: 2 * test.a + test.b)
-    table[:new_rows].to_csv(tmp_path / "new.csv", index=False)
-    new = built.views.of_new_rows(tmp_path / "new.csv", tmp_path / "new")
-    known = built.views.of_known_rows(new, tmp_path / "known")
+    known = built.views.of_known_rows(tmp_path / "known", new_rows)
     test = pd.read_csv(tmp_path / "known/test.csv")
     assert (len(test) == 200) == (new_rows == 200)
 
@@ -157,6 +155,7 @@ def test_only_a_row_that_sums_up_the_others_is_left_out(european):
     assert cells["size"].tolist()[-1] == "Average" and "predicted like any row" in notices
     cells, notices = european.new_rows(rows + "Total,,6,\nAverage,,2,\n")
     assert len(cells) == 3 and "'Total', is no data" in notices
+    assert len(european.new_rows(f"```csv\n{rows}```\n")[0]) == 3
 
 
 def test_two_digit_years_of_new_rows_fall_near_those_of_training(build, sales):
@@ -174,7 +173,7 @@ def test_no_delivered_cell_is_a_formula(build, sales, folder, tmp_path):
     built = build(source)
     built.package.deliver(built.submit(revenue=-1), tmp_path / "run.csv")
     new = built.views.of_new_rows(source / "test.csv", tmp_path / "view")
-    new.deliver({tmp_path / "view/sample_submission.csv": 1}, tmp_path / "predict.csv")
+    new.write(np.zeros((6, 1)), tmp_path / "predict.csv")
     for name in ("run.csv", "predict.csv"):
         assert pd.read_csv(tmp_path / name).id.tolist() == ["'=1+1", "'@SUM(A1)", "'+cmd|x", *ids[3:]]
     assert "would run '=1+1'" in built.notices and "would run '=1+1'" in new.notices[-1]

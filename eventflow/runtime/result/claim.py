@@ -10,6 +10,7 @@ from eventflow.tasks.package import PASS_THE_SEED
 
 _DOUBTS = {
     "too_few_measurements": "too few new measurements confirm that. Resume with a larger --time",
+    "failed_again": "it failed whenever it was measured again. `eventflow reject` withdraws it",
     "measured_once": "each was measured once, so that may be luck. Resume with --repeats 5 to find out",
     "seed_changed": "a fixed seed was changed on the way, and that alone can move the score",
 }
@@ -41,7 +42,8 @@ def _sentence(state: RunState, claim: Claim) -> str:
     if claim.doubt == "no_gain":
         return f"Unclear: no stage is ahead of the floor, whose {state.task.metric} is {floor_score}."
     score = format_within(claim.score, margin or state.stages[claim.stage - 1].std_error)
-    scores = f"stage {claim.stage} scores {score} in {state.task.metric} and the floor {floor_score}"
+    subject = "the final answer" if claim.of_blend else f"stage {claim.stage}"
+    scores = f"{subject} scores {score} in {state.task.metric} and the floor {floor_score}"
     if claim.doubt == "unfinished":
         return f"Not yet confirmed: {scores}, on the measurements that chose it."
     if claim.doubt:
@@ -67,5 +69,5 @@ def noise_sentence(state: RunState) -> str | None:
         return f"The score did not depend on the seed, so each candidate was measured once. {PASS_THE_SEED}"
     if is_noisy(state):
         noise = format_error(std_dev(state))
-        return f"From seed to seed, one measurement has a standard deviation of {noise}."
+        return f"From run to run, one measurement has a standard deviation of {noise}."
     return None
