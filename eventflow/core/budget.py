@@ -13,12 +13,14 @@ from eventflow.core.researchers import floor_pending, floor_researcher
 from eventflow.core.values import Spend, Usage, gain
 
 if TYPE_CHECKING:
+    from eventflow.core.final_answer import Candidate
     from eventflow.core.state import RunState, Worker
 
 HEARTBEAT_MS = 5_000
 OVERTIME_MS = 3_000  # Past --time, for warned commands to exit and their work to be stored.
 BLEND_MEMBERS = 5
 _BLEND_START_MS = 4_000
+_EVALUATOR_MS = 1_000
 SAVE_MS = 4_000
 RAISE_TO_GO_ON: dict[ev.StopReason, str] = {
     "time": "--time DURATION",
@@ -105,12 +107,17 @@ def research_deadline_ms(state: RunState) -> int | None:
 
 
 def _blend_ms(state: RunState) -> int:
-    """To try a candidate in the blend, or to mix a member in, takes at most about as long as to score it."""
     if not state.candidates:
         return 0
     mixes = 2 if state.task.refittable else 1
     files = len(state.candidates) + mixes * min(len(state.candidates), BLEND_MEMBERS)
-    return _BLEND_START_MS + files * state.candidates[0].scoring_ms
+    return _BLEND_START_MS + files * blending_ms(state, state.candidates[0])
+
+
+def blending_ms(state: RunState, candidate: Candidate) -> int:
+    """To try a candidate in the blend, or to mix it in, takes at most about as long as its evaluator."""
+    # Where scoring also makes the artifact, that is most of its time.
+    return min(candidate.scoring_ms, _EVALUATOR_MS) if state.task.rebuild else candidate.scoring_ms
 
 
 def floor_deadline_ms(state: RunState) -> int | None:

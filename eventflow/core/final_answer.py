@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from eventflow.core import events as ev
 from eventflow.core import leases
-from eventflow.core.budget import BLEND_MEMBERS, OVERTIME_MS, overdue
+from eventflow.core.budget import BLEND_MEMBERS, OVERTIME_MS, blending_ms, overdue
 from eventflow.core.estimates import paired_error
 from eventflow.core.review import Chart, Holdout, holdout_of
 from eventflow.core.values import Value, gain
@@ -134,7 +134,7 @@ def _blend_candidates(state: RunState) -> tuple[int, ...]:
     count = len(candidates)
     if state.options.time_ms is not None:
         left_ms = state.options.time_ms - state.clock_ms
-        count = max(left_ms // max(candidates[0].scoring_ms, 1), BLEND_MEMBERS)
+        count = max(left_ms // max(blending_ms(state, candidates[0]), 1), BLEND_MEMBERS)
     return tuple(one.evaluation_seq for one in candidates[:count])
 
 
@@ -164,7 +164,9 @@ def _save(state: RunState) -> ev.SaveRequested | None:
 
 def _rerun(state: RunState, member: Candidate) -> ev.RerunRequested | None:
     timeout_ms = _timeout_ms(state)
-    if not member.command or timeout_ms <= (0 if member.conclusive else member.elapsed_ms):
+    if not state.task.refittable or not member.command:
+        return None
+    if timeout_ms <= (0 if member.conclusive else member.elapsed_ms):
         return None
     pool = state.setup.pool
     return ev.RerunRequested(
@@ -195,7 +197,7 @@ def on_blended(state: RunState, event: ev.Blended) -> None:
     end_step(state)
     state.blend_seen |= event.artifact is not None and event.holdout is None
     state.final.blended = True
-    state.final.done = event.artifact is None or not state.task.refittable
+    state.final.done = event.artifact is None or not (state.task.refittable or state.task.saves_model)
     if event.problem:
         state.final.failed.append(Skipped(step="blend", problem=event.problem))
     if event.artifact:
@@ -247,7 +249,8 @@ def on_saved(state: RunState, event: ev.Saved) -> None:
     assert state.answer is not None
     state.resources.add_usage(event.usage)
     state.final.saved = True
-    state.final.done = state.final.mixed and bool(event.tree or event.problem)
+    is_fitted = state.final.mixed or not state.task.refittable
+    state.final.done = is_fitted and bool(event.tree or event.problem)
     if event.tree:
         state.answer = replace(state.answer, model=event.tree, charts=(*event.charts, *state.answer.charts))
     elif event.problem:
@@ -264,12 +267,12 @@ def _skipped(state: RunState, answer: Answer) -> tuple[Skipped, ...]:
     final = state.final
     if not final.blended and not final.done:
         return (Skipped(step="blend"),)
-    if answer.kind == "stage" or not state.task.refittable:
+    if answer.kind == "stage":
         return tuple(final.failed)
     skipped = list(final.failed)
     tried = {*final.reruns, *answer.refitted, *(one.member.evaluation_seq for one in skipped if one.member)}
     for member, _ in answer.members:
-        if member.evaluation_seq not in tried:
+        if state.task.refittable and member.evaluation_seq not in tried:
             problem = None if member.command else "it was submitted with no command"
             skipped.append(Skipped(step="rerun", member=member, problem=problem))
     if not final.mixed and any(final.reruns.values()):

@@ -128,7 +128,7 @@ class FinalAnswerSteps:
             problem = await in_thread(self._combiner.disagreement, before, output)
             if not problem:
                 artifact = await in_thread(self._store, output)
-                if state.task.saves_model and (output.parent / self._model_writer.entry).exists():
+                if state.task.saves_model and (output.parent / (self._model_writer.entry or "")).exists():
                     tree = await in_thread(self._store_folder, output.parent)
         return ev.RerunFinished(
             evaluation_seq=request.evaluation_seq, artifact=artifact, problem=problem, usage=usage, tree=tree
@@ -155,8 +155,7 @@ class FinalAnswerSteps:
         model = temp / "model"
         trial = temp / "trial"
         delivered = await in_thread(self._write_members, answer, model / "members", temp)
-        weights = {member.name: weight for member, weight in answer.members}
-        command = await in_thread(writer.write, weights, model, trial)
+        command = await in_thread(writer.write, answer.members, model, trial)
         sandbox = replace(self._context.sandbox, data=str(model), network=False)
         done = (await run_once(trial, self._launch(command, request.timeout_ms), sandbox, temp)).completion
         try:
@@ -178,7 +177,7 @@ class FinalAnswerSteps:
         for member, _ in answer.members:
             seq = member.evaluation_seq
             tree = final.trees.get(seq) if seq in answer.refitted else member.tree
-            if tree is None or trees.lookup(self._blobs, tree, entry) is None:
+            if tree is None or (entry and trees.lookup(self._blobs, tree, entry) is None):
                 raise EventflowError(f"{member.name} has no {entry}")
             Mirror(self._blobs).update(into / member.name, tree, None, None)
             artifact = final.reruns[seq] if seq in answer.refitted else member.artifact

@@ -98,7 +98,7 @@ class Intake:
     def read(self, rows: Path | pd.DataFrame) -> NewRows:
         features = self._columns["features"]
         id_column = self._inputs["id"]
-        table = read_table(rows, to_predict=True) if isinstance(rows, Path) else _table_of(rows)
+        table = read_table(rows, to_predict=True) if isinstance(rows, Path) else table_of(rows)
         needed = list(dict.fromkeys([*features, *self._inputs["assets"].values()]))
         table.adopt_names([*needed, id_column] if id_column else needed)
         if absent := [name for name in needed if name not in table.cells]:
@@ -175,7 +175,7 @@ class Intake:
         return by_pattern
 
 
-def _table_of(frame: pd.DataFrame) -> TextTable:
+def table_of(frame: pd.DataFrame) -> TextTable:
     if not len(frame):
         raise EventflowError("The frame has no rows.")
     if twice := list(frame.columns[frame.columns.duplicated()].astype(str)):

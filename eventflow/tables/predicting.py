@@ -28,6 +28,7 @@ from eventflow.tables.sources import table_files
 if TYPE_CHECKING:
     import pandas as pd
 
+    from eventflow.tables.forecasts.saved import Request
     from eventflow.tables.intake import NewRows
     from eventflow.tables.submission import Array
 
@@ -114,14 +115,13 @@ def predict(plugins: Plugins, path: Path, rows: Path, out: Path, source: str | N
         model = _load(history, state, source, notify)
         from eventflow.tables.memory import within_memory
 
+        new: NewRows | Request
         with within_memory(rows):
             if model:
                 with closing(model):
                     new, predictions = model.predict(rows, notify)
             else:
-                from eventflow.tables.retraining import retrain
-
-                new, predictions = retrain(plugins, history, state, rows, source, notify)
+                new, predictions = _train_again(plugins, history, state, rows, source, notify)
     with disk_errors(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         new.write(predictions, out)
@@ -133,15 +133,29 @@ def predict_frame(plugins: Plugins, path: Path, frame: pd.DataFrame, notify: Not
     if not isinstance(frame, pd.DataFrame):
         raise EventflowError(f"The rows must be a pandas DataFrame, not a {type(frame).__name__}.")
     with History.open(path) as history:
+        found: tuple[NewRows | Request, Array] | None
         with _WARM.lend(history, notify) as model:
-            found = model and model.predict(frame, notify)
+            found = model.predict(frame, notify) if model else None
         if not found:
-            from eventflow.tables.retraining import retrain
-
             state = history.state()
-            found = retrain(plugins, history, state, frame, state.task.source, notify)
+            found = _train_again(plugins, history, state, frame, state.task.source, notify)
     new, predictions = found
     return new.frame(predictions, frame)
+
+
+def _train_again(
+    plugins: Plugins,
+    history: History,
+    state: RunState,
+    rows: Path | pd.DataFrame,
+    source: str,
+    notify: Notify,
+) -> tuple[NewRows | Request, Array]:
+    from eventflow.tables.forecasts.predicting import forecast
+    from eventflow.tables.retraining import retrain
+
+    run = forecast if state.task.kind == "forecast" else retrain
+    return run(plugins, history, state, rows, source, notify)
 
 
 def _require_table(state: RunState) -> None:
@@ -152,9 +166,11 @@ def _require_table(state: RunState) -> None:
 
 
 def _load(history: History, state: RunState, source: str, notify: Notify) -> _LoadedModel | None:
-    """None, with a notice, if the members must be trained again."""
+    """None if the members must be trained again."""
     _require_table(state)
     answer = answer_of(state, history.path)
+    if state.task.kind == "forecast":  # New rows may move its origin.
+        return None
     if answer.model and not trees.missing_under(history.blobs, answer.model):
         return _LoadedModel(history, state, answer.model, source)
     problem = next((one.problem for one in answer.skipped if one.step == "save"), None)

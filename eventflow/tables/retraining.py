@@ -41,13 +41,13 @@ def retrain(
     assert state.answer is not None
     with tempfile.TemporaryDirectory(prefix="eventflow-") as scratch:
         temp = Path(scratch).resolve()
-        package = _package(plugins, history, state, source, temp, notify)
+        package = scored_package(plugins, history, state, source, temp, notify)
         views = Views(package)
         new = views.of_new_rows(rows, temp / "data")
         for notice in new.notices:
             notify(notice)
         sandbox = prediction_sandbox(history, state, load_package(package), source, temp)
-        members = _Members(history, state, sandbox, temp)
+        members = MemberRunner(history, state, sandbox, temp)
         known = None
         shares = {}
         for member, weight in state.answer.members:
@@ -68,7 +68,7 @@ def retrain(
         return new, average(list(shares), list(shares.values()), new.form)
 
 
-class _Members:
+class MemberRunner:
     """Runs the members of an answer on the views in `temp`."""
 
     def __init__(self, history: History, state: RunState, sandbox: Sandbox, temp: Path) -> None:
@@ -110,7 +110,7 @@ def _is_the_baselines(state: RunState, member: Candidate) -> bool:
     return researchers == {"baseline"}
 
 
-def _package(
+def scored_package(
     plugins: Plugins,
     history: History,
     state: RunState,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from eventflow.compute.interface import Sandbox
-from eventflow.core.final_answer import Answer
+from eventflow.core.final_answer import Answer, Candidate
 from eventflow.core.options import Options
 from eventflow.core.review import Chart, Holdout
 from eventflow.core.values import TaskInfo
@@ -27,9 +27,9 @@ class Blend:
 class ModelWriter(Protocol):
     """Saves the answer of a task that `saves_model`, and judges a trial of what it has saved."""
 
-    entry: str  # The file by which a member offers to predict without training.
+    entry: str | None  # The file by which a member offers to predict without training, if it needs one.
 
-    def write(self, weights: Mapping[str, float], model: Path, trial: Path) -> str:
+    def write(self, members: Sequence[tuple[Candidate, float]], model: Path, trial: Path) -> str:
         """Complete `model`, whose `members/` holds the members' folders, and prepare the trial's folder.
 
         Returns the trial's command, which finds the model at `data/`.

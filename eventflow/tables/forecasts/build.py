@@ -14,14 +14,15 @@ import pandas as pd
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Caution, TableOptions
 from eventflow.tables import numbers
+from eventflow.tables.delivery import formula_notices
 from eventflow.tables.forecasts import views
 from eventflow.tables.forecasts.describing import write_texts
-from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.forecasts.new_rows import whole_window
 from eventflow.tables.forecasts.origins import Origins, choose_origins
 from eventflow.tables.forecasts.problem import ForecastProblem, read_forecast
+from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.forecasts.windows import Window, save_windows, write_view
-from eventflow.tables.forms import formula_notices, write_delivery_rows
+from eventflow.tables.forms import write_delivery_rows
 from eventflow.tables.memory import within_memory
 from eventflow.tables.scoring import Answers
 from eventflow.tables.sources import locate

@@ -4,8 +4,8 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.forecasts.origins import Origins
+from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.reading import listing
 from eventflow.tables.sources import Source

@@ -12,7 +12,7 @@ from eventflow.core.options import Options
 from eventflow.core.values import Caution, Value
 from eventflow.tables.kind import TableKind
 from eventflow.tables.sources import read_settings, table_files
-from eventflow.tasks.kind import Combiner, TaskKind
+from eventflow.tasks.kind import Combiner, ModelWriter, TaskKind
 from eventflow.tasks.package import Task, load_package
 from eventflow.tasks.scoring import Scorer
 
@@ -55,9 +55,15 @@ class ForecastKind(TaskKind):
         return ForecastScorer(task)
 
     def combiner(self, task: Task) -> Combiner:
-        from eventflow.tables.final import TablePackage
+        from eventflow.tables.forecasts.final import ForecastPackage
 
-        return TablePackage(task.root)
+        return ForecastPackage(task.root)
+
+    def model_writer(self, task: Task) -> ModelWriter:
+        from eventflow.tables.forecasts.final import ForecastModelWriter
+
+        assert task.info.rebuild is not None
+        return ForecastModelWriter(task.root, task.info.rebuild)
 
     def deliver(self, task: Task, answer: Answer, artifact: Path, draft: Path, home: Path) -> list[str]:
         from eventflow.tables.final import TablePackage
@@ -65,14 +71,16 @@ class ForecastKind(TaskKind):
         keyed = artifact.rename(draft / "keyed.csv")
         TablePackage(task.root).deliver(keyed, artifact)
         keyed.unlink()
-        return []
+        if answer.model is None:
+            return []
+        return ["`python model/predict.py ROWS OUT.csv` forecasts from newer values, without eventflow."]
 
 
 def _load(path: Path, build_dir: Path, findings: _Findings) -> Task:
     task = load_package(build_dir)
     return dataclasses.replace(
         task,
-        info=msgspec.structs.replace(task.info, table=True, combinable=True, predicts=True),
+        info=msgspec.structs.replace(task.info, table=True, combinable=True, predicts=True, saves_model=True),
         notices=findings.notices,
         cautions=findings.cautions,
         hidden=(*task.hidden, path.resolve()),

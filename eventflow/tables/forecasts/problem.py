@@ -11,8 +11,8 @@ from eventflow.core.values import Caution, TableOptions
 from eventflow.tables import numbers
 from eventflow.tables.cleaning import Cleaner
 from eventflow.tables.forecasts import views
-from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.forecasts.new_rows import Wanted, clean_new_rows, require_known, wanted_rows
+from eventflow.tables.forecasts.schema import Schema
 from eventflow.tables.forecasts.times import (
     SeriesCleaner,
     clean_times,

@@ -4,14 +4,16 @@ import re
 import sys
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 
 import eventflow
-from eventflow.tables.model import standalone
 
 PACKAGE = "runtime"
 _ROOT = Path(eventflow.__file__).parent
-_PLACES = ("tables/model", "tables", "core")  # The first that has a module of the name is used.
-_IMPORT = re.compile(r"(?m)^from eventflow\.(?:core|tables\.model|tables)(?:\.(\w+))? import (.*)")
+_PLACES = ("tables/model", "tables", "core")  # After the entry's own. The first with the name is used.
+_IMPORT = re.compile(
+    r"(?m)^from eventflow\.(?:core|tables\.model|tables\.forecasts|tables)(?:\.(\w+))? import (.*)"
+)
 _ENTRY = '''"""{doc}"""
 
 if __package__:
@@ -26,19 +28,20 @@ if __name__ == "__main__":
 '''
 
 
-def bundle(model: Path) -> dict[str, str]:
+def bundle(model: Path, standalone: ModuleType) -> dict[str, str]:
     """Write predict.py and its package. Returns the libraries that they need, and their versions here."""
     (model / "predict.py").write_text(_ENTRY.format(doc=standalone.__doc__, package=PACKAGE))
     folder = model / PACKAGE
     folder.mkdir()
     (folder / "__init__.py").write_text('"""Reads new rows, and runs the members."""\n')
     libraries = {"openpyxl"}  # pandas imports it for a workbook.
+    places = [Path(standalone.__file__ or "").parent, *(_ROOT / place for place in _PLACES)]
     wanted = ["standalone"]
     while wanted:
         name = f"{wanted.pop()}.py"
         if (folder / name).exists():
             continue
-        source = next(path for place in _PLACES if (path := _ROOT / place / name).exists())
+        source = next(path for place in places if (path := place / name).exists())
         text = source.read_text(encoding="utf-8")
         for module, names in _IMPORT.findall(text):
             wanted += [module] if module else names.split(", ")

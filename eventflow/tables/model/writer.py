@@ -1,7 +1,7 @@
 """Writes a saved model, and checks on a trial that it predicts what the run delivers."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
+from eventflow.core.final_answer import Candidate
 from eventflow.core.review import Chart, Series
 from eventflow.tables import submission
 from eventflow.tables.intake import Intake
-from eventflow.tables.model import bundling
+from eventflow.tables.model import bundling, standalone
 from eventflow.tables.model.members import ENTRY
 from eventflow.tables.model.protocol import COMMAND, REPLIES, REQUESTS, VIEW, submissions_in
 from eventflow.tables.model.saved import parse
@@ -36,11 +37,11 @@ class TableModelWriter(ModelWriter):
         self._data = package / "data"
         self._form = submission.Form.load(package / "private")
 
-    def write(self, weights: Mapping[str, float], model: Path, trial: Path) -> str:
+    def write(self, members: Sequence[tuple[Candidate, float]], model: Path, trial: Path) -> str:
         notes = Intake.of_package(self._package).notes
-        self._weights = weights
-        self._libraries = bundling.bundle(model)
-        (model / "model.json").write_text(json.dumps(notes | {"weights": dict(weights)}))
+        self._weights = {member.name: weight for member, weight in members}
+        self._libraries = bundling.bundle(model, standalone)
+        (model / "model.json").write_text(json.dumps(notes | {"weights": self._weights}))
         for name in ("columns.json", *notes["inputs"]["other_files"]):
             link(self._data / name, model / "files" / name)
         (trial / VIEW).mkdir(parents=True)
