@@ -51,7 +51,7 @@ Write `submission.csv` like `data/sample_submission.csv`: a row for each test ro
 
 `submit` does not read your `submission.csv`. It runs the `command` that you give, such as `python train.py`,
 {runs} times, so keep one run short. Each run is for one origin, in a clean copy of the workspace, with
-`data/` as it stood at that origin and no network. The first {searches} give your score. The later ones give a
+`data/` as it stood then, and no network or GPU. The first {searches} give your score. The later ones give a
 holdout score that you never see, and the real forecast. All must succeed, and you see only the first one's
 errors. Rely on no date, key or row count. Later origins may have other series, with little history or none.
 

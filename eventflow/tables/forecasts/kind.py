@@ -1,17 +1,21 @@
 """A table with `--horizon`, as a kind of task. What needs numpy or pandas is imported where it is used."""
 
 import dataclasses
+from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from eventflow.compute.cleanup import remove
+from eventflow.compute.interface import Sandbox
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
 from eventflow.core.values import Caution, Value
 from eventflow.tables.kind import TableKind
 from eventflow.tables.sources import read_settings, table_files
+from eventflow.tasks.check_result import CheckResult
+from eventflow.tasks.checks import checks_of_any_task
 from eventflow.tasks.kind import Combiner, ModelWriter, TaskKind
 from eventflow.tasks.package import Task, load_package
 from eventflow.tasks.scoring import Scorer
@@ -53,6 +57,11 @@ class ForecastKind(TaskKind):
         from eventflow.tables.forecasts.scorer import ForecastScorer
 
         return ForecastScorer(task)
+
+    async def checks(self, task: Task, sandbox: Sandbox) -> AsyncIterator[CheckResult]:
+        """What reading the table has shown. All the code of the package is eventflow's own."""
+        for check in checks_of_any_task(task):
+            yield check
 
     def combiner(self, task: Task) -> Combiner:
         from eventflow.tables.forecasts.final import ForecastPackage

@@ -95,8 +95,14 @@ def with_new_rows(
     new = clean_new_rows(
         schema, known, table, [n for n in (*schema.targets, *schema.others) if n in table.cells]
     )
-    # A column that the table lacks keeps the cells that the run had for the same rows.
-    rows = new.set_index(schema.index).combine_first(known.set_index(schema.index)).fillna("").reset_index()
+    # Where the table lacks a column or a target's value, the run's own cell stays.
+    rows = (
+        new.replace({name: {"": None} for name in schema.targets})
+        .set_index(schema.index)
+        .combine_first(known.set_index(schema.index))
+        .fillna("")
+        .reset_index()
+    )
     before = views.last_period(schema, known)
     valued = views.observed(schema, new.reindex(columns=known.columns, fill_value=""))
     end = max([before, *valued[schema.period].nlargest(1)])

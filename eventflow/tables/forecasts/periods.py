@@ -115,9 +115,7 @@ def _ticks(times: pd.Series, unit: str) -> Array:
     if unit == "number":
         return np.asarray(distinct.astype("int64").to_numpy()[places])
     moments = np.array(distinct.tolist(), "datetime64[s]")
-    return np.asarray(moments.astype("datetime64[M]" if unit == "month" else "datetime64[s]"), "int64")[
-        places
-    ]
+    return np.asarray((moments.astype("datetime64[M]") if unit == "month" else moments)[places], "int64")
 
 
 def _steps(ticks: Array, series: pd.Series) -> Array:
@@ -155,7 +153,7 @@ def _day_in(months: Array, day: int | str) -> Array:
     first = months.astype("datetime64[M]").astype("datetime64[D]")
     last = (months + 1).astype("datetime64[M]").astype("datetime64[D]") - 1
     if day == "last day":
-        return last
+        return np.asarray(last)
     if day == "last weekday":
         return np.asarray(np.busday_offset(last, 0, roll="backward"))
     if day == "first weekday":

@@ -250,9 +250,9 @@ def _cautions(schema: Schema, rows: pd.DataFrame, notices: list[str]) -> list[Ca
     if schema.series and len(lone := found[found[0] == found[1]]):
         names = listing(map(", ".join, lone[schema.series].to_numpy()), 5)
         notices.append(f"These series have a single value, so check their spelling: {names}.")
-    if message := views.ragged_ends(schema, rows):
+    if ragged := views.ragged_ends(schema, rows):
         if np.mean(found[1] < found[1].max()) > 0.5:
-            cautions.append(Caution(kind="ragged", message=message))
+            cautions.append(Caution(kind="ragged", message=ragged))
         else:
-            notices.append(message)
+            notices.append(ragged)
     return cautions

@@ -62,7 +62,9 @@ def test_a_models_forecaster_sees_no_later_value_and_goes_on_from_new_ones(shops
 
     tries = [submit("1 / 0"), submit("1 if end < 25 else train[-1]['sales'] + 'x'"), submit(RULE)]
     with Scripted(playing([call("bash", command="cat data/*"), *tries])) as server:
-        status = research(table, out, server, *OPTIONS, "--no-baseline", "--max-stages", "1", "--max-calls", "5")
+        status = research(
+            table, out, server, *OPTIONS, "--no-baseline", "--max-stages", "1", "--max-calls", "5"
+        )
     heard = json.dumps(server.requests)
     assert "ZeroDivisionError" in heard and "no valid forecast at origin 2 of 5" in heard
     assert [str(value) in heard for value in shops.sales] == (shops.month <= "2021-11-01").tolist()

@@ -36,7 +36,7 @@ def theta(panel: Panel, values: Matrix) -> Matrix:
         slope = np.nan_to_num(np.nansum(centred * plain, axis=1) / np.nansum(centred**2, axis=1))
         drift = np.outer(slope / 2, time)
         level = _smooth(plain - drift[:, : panel.length], panel.horizon, TRENDS[:1])
-        return level + (drift + seasonal)[:, panel.length :]
+        return np.asarray(level + (drift + seasonal)[:, panel.length :])
 
     return in_logs(values, method)
 
