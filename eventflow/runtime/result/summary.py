@@ -7,6 +7,7 @@ from eventflow.core.review import holdout_of
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
 from eventflow.core.units import format_estimate, format_size, format_within, headline
+from eventflow.core.values import gain
 from eventflow.runtime.result.claim import claim_sentence, noise_sentence
 from eventflow.runtime.result.folder import MAX_CODE_BYTES
 from eventflow.store import trees
@@ -45,7 +46,9 @@ def _holdout_lines(state: RunState, best: Stage, answer: Answer) -> list[str]:
         line = f"On holdout rows that chose nothing, the final answer scores {score}."
     lines = [line if state.holdout_used or state.setup.cautions else f"{line} This is the figure to report."]
     if found.chance is not None:
-        lines.append(f"{found.reference} scores {format_within(found.chance, found.std_error)} there.")
+        chance = format_within(found.chance, found.std_error)
+        lead = "" if gain(state.task.direction, found.score, found.chance) > 0 else ", which is no worse"
+        lines.append(f"{found.reference} scores {chance} there{lead}.")
     return lines
 
 
