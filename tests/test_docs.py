@@ -31,9 +31,13 @@ def commands(page):
 def shell(tmp_path, monkeypatch):
     """A user's folder, with the files that the manual speaks of. Runs are kept short."""
     rng = random.Random(0)
-    rows = [f"{size},{rng.choice('ab')},{size * 3 + rng.random():.2f}" for size in range(120)]
-    (tmp_path / "sales.csv").write_text("\n".join(["size,shop,revenue", *rows]))
-    (tmp_path / "next-month.csv").write_text("size,shop\n5,a\n")
+    months = [
+        f"{year}-{month:02},{shop}" for year in range(2020, 2025) for month in range(1, 13) for shop in "ab"
+    ]
+    rows = [f"{size},{month},{size * 3 + rng.random():.2f}" for size, month in enumerate(months)]
+    (tmp_path / "sales.csv").write_text("\n".join(["size,month,shop,revenue", *rows]))
+    (tmp_path / "next-month.csv").write_text("month,shop\n2025-01,a\n")
+    (tmp_path / "new-rows.csv").write_text("size,month,shop\n5,2020-03,a\n")
     (tmp_path / "repo").mkdir()
     (tmp_path / "repo" / "train.py").write_text("print(1)\n")
     (tmp_path / "replay").symlink_to(ROOT / "replay")
