@@ -164,7 +164,9 @@ def _save(state: RunState) -> ev.SaveRequested | None:
 
 def _rerun(state: RunState, member: Candidate) -> ev.RerunRequested | None:
     timeout_ms = _timeout_ms(state)
-    if not member.command or timeout_ms <= (0 if member.conclusive else member.elapsed_ms):
+    # Most of a trial's time goes on validating, which its rerun leaves out.
+    is_trial = member.conclusive or state.researcher.sets_floor
+    if not member.command or timeout_ms <= (0 if is_trial else member.elapsed_ms):
         return None
     pool = state.setup.pool
     return ev.RerunRequested(

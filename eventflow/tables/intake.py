@@ -16,7 +16,7 @@ from eventflow.tables import assets, numbers, submission
 from eventflow.tables.dates import with_even_times
 from eventflow.tables.delivery import formula_notices, own_form
 from eventflow.tables.matching import Training, check_range, clean_like
-from eventflow.tables.reading import TextTable, from_frame, listing, read_table
+from eventflow.tables.reading import TextTable, listing, read_table
 from eventflow.tables.submission import Array, Form, InvalidSubmission
 
 FRAME = Path("the frame")  # Its name in messages. Its rows' files are looked for in the current folder.
@@ -107,7 +107,9 @@ class Intake:
                 "Add these columns; their cells may be empty."
             )
         clean = {} if isinstance(rows, Path) else self._already_clean(rows, table)
-        if rest := {name: kind for name, kind in features.items() if name not in clean}:
+        rest = {name: kind for name, kind in features.items() if name not in clean}
+        if rest or self.form.assets:
+            table.cells = table.cells.astype(str)
             cleaned = with_even_times(clean_like(self._training, table, rest), rest)
             clean |= {name: cells.tolist() for name, cells in cleaned.items()}
         count = len(table.cells)
@@ -144,6 +146,7 @@ class Intake:
                 seen = [float(cell) for cell in self._known[name] if cell]
                 if seen and not all(min(seen) <= value <= max(seen) for value in values[present][:100]):
                     typed = pd.Series(clean[name], table.cells.index, dtype=str)
+                    table.cells = table.cells.astype(str)
                     check_range(self._training.cells[name], table, name, typed)
         return clean
 
@@ -180,7 +183,14 @@ def _table_of(frame: pd.DataFrame) -> TextTable:
         raise EventflowError("The frame has no rows.")
     if twice := list(frame.columns[frame.columns.duplicated()].astype(str)):
         raise EventflowError(f"The frame has {listing(twice)} more than once. Rename or drop one.")
-    return from_frame(FRAME, frame if frame.index.name not in frame else frame.reset_index(drop=True))
+    if frame.index.name is not None and frame.index.name not in frame:
+        frame = frame.reset_index()
+    values = frame.to_numpy(object)
+    cells = np.where(pd.isna(values), "", np.frompyfunc(str, 1, 1)(values))
+    # One block of Python's strings is quick to make. `read` converts the columns that need cleaning.
+    return TextTable(
+        FRAME, pd.DataFrame(cells, range(1, len(frame) + 1), list(map(str, frame)), dtype=object)
+    )
 
 
 def _typed(classes: Sequence[str]) -> dict[str, Any]:

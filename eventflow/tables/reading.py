@@ -243,7 +243,7 @@ def _read_parquet(path: Path) -> TextTable:
         stored_bytes = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
         require_room(path, max(stored_bytes, about.num_rows * about.num_columns * TEXT_BYTES_PER_CELL))
         # As floats, which is the default beside a null, long whole numbers would lose their last digits.
-        return from_frame(path, file.read().to_pandas(integer_object_nulls=True))
+        return _from_frame(path, file.read().to_pandas(integer_object_nulls=True))
 
 
 def _read_json(path: Path) -> TextTable:
@@ -258,7 +258,7 @@ def _read_json(path: Path) -> TextTable:
     while start := NOT_SPACE.search(text, end):
         value, end = decoder.raw_decode(text, start.start())
         values.append(value)
-    table = from_frame(path, _json_frame(values[0] if len(values) == 1 else values))
+    table = _from_frame(path, _json_frame(values[0] if len(values) == 1 else values))
     table.notices += notices
     return table
 
@@ -281,7 +281,7 @@ def _are_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
 
 
-def from_frame(path: Path, frame: pd.DataFrame) -> TextTable:
+def _from_frame(path: Path, frame: pd.DataFrame) -> TextTable:
     binary = [name for name, column in frame.items() if pd.api.types.infer_dtype(column) == "bytes"]
     cells = frame.drop(columns=binary).reset_index(drop=not any(frame.index.names)).astype(str).fillna("")
     cells.index += 1

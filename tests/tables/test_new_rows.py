@@ -1,5 +1,6 @@
 """New rows are read as the training rows were, whatever their spelling and the rows beside them."""
 
+import io
 import unicodedata
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from eventflow.core.errors import EventflowError
+from eventflow.tables.intake import Intake
 
 SAO = "São Paulo"
 DECOMPOSED = unicodedata.normalize("NFD", SAO)
@@ -147,6 +149,19 @@ def check_an_odd_row(european, random):
     beside, _ = european.new_rows(pd.concat([rows[:place], odd, rows[place:]]))
     assert len(beside) == count + 1
     assert beside.drop(index=place).iloc[:, 1:].values.tolist() == alone.iloc[:, 1:].values.tolist()
+
+
+def test_a_frame_is_read_as_its_file_is_and_classes_come_back_in_their_type(build, sales, tmp_path):
+    sales["paid"], sales["y"] = [True, False] * 50, [3, 3, 10, 10] * 25
+    built = build(sales, target="y", missing="-999")
+    frame = sales[:4].assign(day=pd.to_datetime(sales.day), price=[-999, np.nan, 1e-7, 2], region="north")
+    frame["units"] = frame.units.astype("Int64").mask(frame.index == 1)
+    rows = Intake.of_package(built.folder).read(frame.set_index("id"))
+    from_file, _ = built.new_rows(frame)
+    from_frame = pd.read_csv(io.StringIO(rows.as_csv()))
+    pd.testing.assert_frame_equal(from_frame, pd.read_csv(io.StringIO(from_file.to_csv(index=False))))
+    assert from_frame.price.isna().tolist() == [True, True, False, False]
+    assert rows.frame(np.eye(2)[[0, 1, 1, 0]], frame).y.tolist() == [3, 10, 10, 3]
 
 
 def test_only_a_row_that_sums_up_the_others_is_left_out(european):

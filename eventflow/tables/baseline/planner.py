@@ -17,7 +17,10 @@ from eventflow.tables.baseline.ideas import FAMILIES, START_S, Idea, Shape, cata
 COMMAND = "python train.py"
 SCRIPT = '''"""{summary}."""
 
+import gc
 from functools import partial
+
+gc.set_threshold(200_000)  # Collecting takes a fifth of the time that the imports do.
 
 from solution import models
 from solution.run import Model, run
@@ -26,6 +29,7 @@ MODELS = {{
 {models}}}
 
 run(MODELS, {options})
+gc.freeze()  # For a quick exit.
 '''
 PREDICTOR = '''"""Predicts with the model that train.py has saved."""
 
@@ -191,7 +195,7 @@ class Planner:
                 if self.expected_s(plan) <= min(TRIAL_SHARE * self.total_s, 0.3 * self.left_s):
                     return plan
         # A stack is made once, so it waits for what other workers are still trying.
-        if is_waiting or len(self.ideas) == 1 or self.left_s < self.expected_s(first) / first.folds + START_S:
+        if is_waiting or len(self.ideas) == 1 or self.left_s < 1.25 * self.expected_s(first):
             return None
         return stack
 

@@ -4,6 +4,7 @@ As a program, `python members.py MODEL DATA REQUESTS REPLIES` answers each line 
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -126,6 +127,7 @@ def serve(model: Path, data: Path, requests: Path, replies: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000)  # Collecting slows the members' imports.
     serve(*(Path(word).resolve() for word in sys.argv[1:]))
     sys.stdout.flush()
-    os._exit(0)  # Tearing the libraries down would take a third as long as the work.
+    os._exit(0)  # Tearing the libraries down takes long, and serves nothing.

@@ -23,7 +23,7 @@ from eventflow.tasks.kind import ModelWriter
 
 SAMPLE_ROWS = 100
 SHUFFLED_ROWS = 2000  # Over all columns; a quarter of it where each row has files to read.
-MOST_SHUFFLES = 100  # A wider table has its columns shuffled in runs.
+ROWS_PER_SHUFFLE = 20  # At least. A wide table has its columns shuffled in runs.
 MOST_BARS = 15
 TOLERANCE = 0.01  # Of the predictions' spread. It allows for rounding, as on a GPU.
 
@@ -57,10 +57,10 @@ class TableModelWriter(ModelWriter):
         test = pd.read_csv(self._data / "test.csv", dtype=str, na_filter=False, nrows=100 * SAMPLE_ROWS)
         sample = test.iloc[self._places].astype(object)
         features = list(notes["columns"]["features"])
-        count = min(len(features), MOST_SHUFFLES)
-        self._runs = [run.tolist() for run in np.array_split(features, count)] if count else []
         most = SHUFFLED_ROWS // (4 if form.assets else 1)
-        some = sample[: max(5, most // max(count, 1))]
+        count = min(len(features), most // ROWS_PER_SHUFFLE)
+        self._runs = [run.tolist() for run in np.array_split(features, count)] if count else []
+        some = sample[: most // max(count, 1)]
         copies = np.tile(some.to_numpy(), (1 + count, 1, 1))
         for copy, run in zip(copies[1:], self._runs, strict=True):
             places = sample.columns.get_indexer(run)

@@ -40,14 +40,16 @@ class FittedModel:
             found |= zip(outputs, fitted.predict(table)[:, -len(outputs) :].T, strict=True)
         return found
 
-    def save(self) -> None:
-        PATH.parent.mkdir(exist_ok=True)
-        with PATH.open("wb") as file:
-            pickle.dump(self, file, protocol=5)
+    def save(self, most_bytes: float) -> None:
+        content = pickle.dumps(self, protocol=5)
+        PATH.unlink(missing_ok=True)
+        if len(content) <= most_bytes:
+            PATH.parent.mkdir(exist_ok=True)
+            PATH.write_bytes(content)
 
 
 def load() -> Any:
     if not PATH.exists():
-        raise FileNotFoundError("there is no fitted model, as `python train.py` has not run on all rows")
+        raise FileNotFoundError("its trial kept no model, and `python train.py` has not run since")
     with PATH.open("rb") as file:
         return pickle.load(file)

@@ -1,6 +1,6 @@
 """Validates the models, stacks them, fits the stack on all rows and writes submission.csv.
 
-It also saves the model for predict.py, unless it is called with --trial.
+It also saves the model for predict.py. With --trial it saves only a small one, as every trial is stored.
 """
 
 import sys
@@ -20,6 +20,8 @@ from .problem import TargetProblem
 from .records import Model, Record, validate_all
 from .stack import learn_stack
 from .table import Encoding, FeatureTable, Matrix, read_columns, read_rows
+
+TRIAL_MODEL_BYTES = 4 * 2**20
 
 
 def run(
@@ -58,8 +60,7 @@ def run(
     submission = pd.DataFrame({columns["id"]: test[columns["id"]]} | model.predict(test))
     # Ten digits hide the rounding that differs with the order in which threads finish.
     submission.to_csv("submission.csv", index=False, float_format="%.10g")
-    if not is_trial:
-        model.save()
+    model.save(TRIAL_MODEL_BYTES if is_trial else np.inf)
 
 
 def _sample(train: Any, rows: int | None, columns: dict[str, Any], seed: int) -> Any:
