@@ -81,6 +81,30 @@ class SeedsClassifier(Seeds):
 
 
 @dataclass
+class Bayes:
+    """Naive Bayes on the terms that its own rows have. New rows lose the others, so a fold's must too."""
+
+    smoothing: float
+
+    def fit(self, x: Matrix, y: Matrix) -> None:
+        from sklearn.naive_bayes import MultinomialNB
+
+        self.seen = x.getnnz(axis=0) > 0
+        self.seen[0] = True
+        model = MultinomialNB(alpha=self.smoothing).fit(self.known_terms(x), y)
+        self.weights = model.feature_log_prob_.T.astype(np.float32, order="C")
+        self.priors = model.class_log_prior_
+
+    def known_terms(self, x: Matrix) -> Matrix:
+        from sklearn.preprocessing import normalize
+
+        return normalize(x[:, self.seen], copy=False)
+
+    def decision_function(self, x: Matrix) -> Matrix:
+        return self.known_terms(x) @ self.weights + self.priors
+
+
+@dataclass
 class Process:
     """A Gaussian process whose kernel learns, from `tuning_rows` rows, how much each column matters."""
 

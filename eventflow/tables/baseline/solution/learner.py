@@ -63,8 +63,6 @@ class Learner:
             return model.predict(matrix).reshape(matrix.shape[0], -1) * (5 if self.classes else 1)
         if hasattr(model, "decision_function"):
             return per_class(model.decision_function(matrix))
-        if hasattr(model, "predict_joint_log_proba"):
-            return model.predict_joint_log_proba(matrix)
         return np.log(model.predict_proba(matrix) + 0.01 / self.classes)
 
     def scores(self, table: FeatureTable) -> Matrix:

@@ -173,11 +173,9 @@ def network(problem: TargetProblem, size: int = 64, examples: int = 100_000) -> 
 
 
 def bayes(problem: TargetProblem, analyzer: str, longest: int) -> Settings:
-    from sklearn.naive_bayes import MultinomialNB
-
     view = ("grams", analyzer, longest, analyzer == "word")
     for alpha in (0.1, 0.02, 0.003):
-        yield validate(problem, Learner(f"smoothing {alpha}", view, MultinomialNB(alpha=alpha)))
+        yield validate(problem, Learner(f"smoothing {alpha}", view, estimators.Bayes(alpha)))
 
 
 def margin(problem: TargetProblem, analyzer: str, longest: int) -> Settings:
