@@ -190,9 +190,15 @@ def test_the_parts_of_a_code_are_learnt_for_codes_that_training_never_had():
     assert (submission()["y"] - test["y"]).abs().mean() < 0.1
 
 
-def test_one_wild_member_cannot_carry_the_stack_away():
-    stack = NumberStack(np.array([0.5, 0.3, 0.2]), reach=1)
-    assert stack.apply([np.array([[1e6]]), np.array([[2.0]]), np.array([[3.0]])]).item() == pytest.approx(3.2)
+def test_members_in_logarithms_are_tethered_only_as_far_as_validation_allows():
+    y = np.arange(100.0)
+    close = (y + np.resize([1, -1], 100))[:, None]
+    stack = NumberStack(np.array([0.6, 0.3, 0.1]), steady=np.array([False, False, True]))
+    wild = [np.array([[1e6]]), np.array([[1e6]]), np.array([[50.0]])]
+    assert stack.tethered(y, [close, close, close]).apply(wild).item() < 52
+    # Here the steady member is the one that errs, on the largest values.
+    tethered = stack.tethered(y, [close, close, close.clip(max=90)])
+    assert tethered.apply([close, close, close.clip(max=90)]).max() > 97
 
 
 def test_a_free_text_label_is_looked_up_or_else_copied():

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +61,8 @@ def validate_all(
         records = {name: record for name, record in records.items() if record.found}
     if len(records) < len(models):  # Scores can be stacked only if they are for the same rows.
         records = {name: one for name, one in records.items() if _same(one.labels, labels)}
+    if len(records) < len(models):
+        import_module("sklearn.base")  # Or its second would count as the first model's.
     allowed_s = deadline - time.monotonic()
     for name, model in models.items():
         if name in records:

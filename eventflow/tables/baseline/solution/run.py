@@ -84,7 +84,7 @@ def _fit(problem: TargetProblem, records: dict[str, Record]) -> Any:
         return Average(counts / counts.sum())
     names = list(found)
     labels = records[names[0]].labels[target]
-    stack, shares = learn_stack(problem, labels, [one.held for one in found.values()])
+    stack, shares = learn_stack(problem, labels, list(found.values()))
     if len(found) > 1:
         members = ", ".join(f"{share:.0%} {names[index]}" for index, share in shares.items())
         print(f"{target}: the stack is {members}.")

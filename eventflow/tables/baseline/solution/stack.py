@@ -21,13 +21,26 @@ CLASS_SHRINKAGE = 10
 
 @dataclass(frozen=True)
 class NumberStack:
+    """On an unusual row, a model in logarithms can be wildly wrong. So the others' median tethers it."""
+
     weights: Matrix
-    reach: float  # How far a member may be from the members' median. It stops one from extrapolating wildly.
+    steady: Matrix  # Which members set the median.
+    reach: float = np.inf  # How far from it a member may be.
 
     def apply(self, scores: list[Matrix]) -> Matrix:
         members = np.hstack(scores)
-        middle = np.median(members, axis=1, keepdims=True)
+        middle = np.median(members[:, self.steady], axis=1, keepdims=True)
         return members.clip(middle - self.reach, middle + self.reach) @ self.weights[:, None]
+
+    def tethered(self, y: Matrix, held: list[Matrix]) -> "NumberStack":
+        """With the shortest reach that costs next to nothing on the validation rows."""
+
+        def error(stack: NumberStack) -> float:
+            return float(np.sqrt(np.mean((stack.apply(held)[:, 0] - y) ** 2)))
+
+        free = error(self)
+        stacks = (replace(self, reach=times * free) for times in (1.5, 3, 6, 12))
+        return next((stack for stack in stacks if error(stack) <= 1.005 * free), self)
 
 
 @dataclass(frozen=True)
@@ -121,9 +134,9 @@ def best_setting(
     return best, least, tries
 
 
-def learn_stack(problem: TargetProblem, y: Matrix, held: list[Matrix]) -> tuple[Stack, dict[int, float]]:
+def learn_stack(problem: TargetProblem, y: Matrix, models: list[Validated]) -> tuple[Stack, dict[int, float]]:
     """Also returns the share of each model that it needs, by the model's place."""
-    y, held = _thinned(y, held)
+    y, held = _thinned(y, [model.held for model in models])
     stack: Stack
     if problem.classes:
         truth = _soft_labels(y, problem.classes)
@@ -138,7 +151,8 @@ def learn_stack(problem: TargetProblem, y: Matrix, held: list[Matrix]) -> tuple[
     else:
         errors = np.hstack(held) - y[:, None]
         kept, weights = _pruned(_number_weights(errors, problem.absolute))
-        stack = NumberStack(weights, reach=1.5 * np.sqrt(np.mean((errors[:, kept] @ weights) ** 2)))
+        steady = np.array([models[i].learner.logs is None for i in kept])
+        stack = NumberStack(weights, steady | ~steady.any()).tethered(y, [held[i] for i in kept])
     return stack, dict(zip(kept.tolist(), weights / weights.sum(), strict=True))
 
 
