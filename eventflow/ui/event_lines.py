@@ -157,7 +157,9 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.MixRequested: lambda e: "mixing the reruns",
     ev.Mixed: lambda e: f"keeping the blend: {e.problem}" if e.problem else "final predictions made",
     ev.SaveRequested: lambda e: "saving the model",
-    ev.Saved: lambda e: f"no model is saved, as {e.problem}" if e.problem else "model saved and checked",
+    ev.Saved: lambda e: (
+        "model saved and checked" if e.tree else f"no model is saved, as {e.problem or 'the time ran out'}"
+    ),
 }
 # The events that are shown as progress.
 NEWS = (
