@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from eventflow.agents.researcher import agent_for
+from eventflow.agents.researcher import agent_for, logins_for
 from eventflow.compute.interface import Cluster, Sandbox
 from eventflow.core.options import Options
 from eventflow.repository.kind import RepositoryKind
@@ -27,6 +27,7 @@ PLUGINS = Plugins(
     researchers=(agent_for, model_for),
     floor_setters=(baseline_for, floor_for),
     connect_cluster=_connect_ray,
+    logins=logins_for,
 )
 
 

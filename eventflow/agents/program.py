@@ -49,6 +49,8 @@ class Program:
         # A supervisor gives its job no standard input, so a shell opens one.
         argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', stdin, str(self.path), *invocation.arguments]
         job = JobSpec(argv=argv, cwd=str(empty), env=env | invocation.variables, timeout_ms=_YEAR_MS)
+        if not with_login:  # Only a login that is being renewed is worth waiting for. Codex takes 2 s to end.
+            job["grace_s"] = 0
         confine(job, self._sandbox(with_login), writable, str(temp), devices=())
         return job
 
@@ -65,7 +67,7 @@ class Program:
 
     def _sandbox(self, with_login: bool) -> Sandbox:
         login = [os.path.realpath(path) for path in self.agent.login_paths()]
-        mounts = [str(self.path), *filter(None, map(os.environ.get, _CERTIFICATES))]
+        mounts = list(filter(None, map(os.environ.get, _CERTIFICATES)))
         hidden = [path for path in self.commands_sandbox.hidden if path not in login]
         if with_login:
             mounts += login
@@ -74,6 +76,8 @@ class Program:
             python=sys.executable,
             network=True,
             mounts=tuple(mounts),
+            # Unlike a mount, this is shown even in a hidden folder, such as the task's own repository.
+            links=(("program", str(self.path)),),
             hidden=tuple(hidden),
         )
 

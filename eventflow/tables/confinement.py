@@ -8,6 +8,7 @@ from eventflow.compute.hardware import probe_pool
 from eventflow.compute.interface import Launch, Sandbox
 from eventflow.core.options import Options
 from eventflow.core.state import RunState
+from eventflow.runtime.seams import Plugins
 from eventflow.runtime.setup import make_sandbox
 from eventflow.store.history import History
 from eventflow.tables.salt import key_file
@@ -26,13 +27,13 @@ def prediction_launch(state: RunState) -> Launch:
 
 
 def prediction_sandbox(
-    history: History, state: RunState, task: Task | None, source: str, home: Path
+    plugins: Plugins, history: History, state: RunState, task: Task | None, source: str, home: Path
 ) -> Sandbox:
     """Hides `home`, the run and the user's own tables."""
     # An export may come from anyone, so neither its sandbox options nor its word on who wrote it count.
     options = state.options if history.folder else Options()
     trusted = history.folder is not None and state.researcher.sets_floor
-    sandbox = make_sandbox(task, options, home, [], trusted=trusted)
+    sandbox = make_sandbox(plugins, task, options, home, [], trusted=trusted)
     origin = Path(source).absolute()
     hidden = [
         str(path.resolve()) for path in (history.path, competition_folder(origin) or origin, key_file())
