@@ -37,8 +37,8 @@ _MOST_LOADED = 3
 
 
 class _LoadedModel:
-    def __init__(self, history: History, state: RunState, tree: str, source: str) -> None:
-        sandbox = prediction_sandbox(history, state, None, source, history.path)
+    def __init__(self, plugins: Plugins, history: History, state: RunState, tree: str, source: str) -> None:
+        sandbox = prediction_sandbox(plugins, history, state, None, source, history.path)
         self.process = ModelProcess(history.blobs, tree, prediction_launch(state), sandbox)
         try:
             from eventflow.tables.model.saved import SavedModel
@@ -74,7 +74,7 @@ class _WarmModels:
         self._models: dict[str, _LoadedModel] = {}
 
     @contextmanager
-    def lend(self, history: History, notify: Notify) -> Iterator[_LoadedModel | None]:
+    def lend(self, plugins: Plugins, history: History, notify: Notify) -> Iterator[_LoadedModel | None]:
         _, key = history.log.head()
         with self._lock:
             model = self._models.pop(key, None)
@@ -83,7 +83,7 @@ class _WarmModels:
                 model = None
             if model is None:
                 state = history.state()
-                model = _load(history, state, state.task.source, notify)
+                model = _load(plugins, history, state, state.task.source, notify)
             if model is None:
                 yield None
                 return
@@ -112,7 +112,7 @@ def predict(plugins: Plugins, path: Path, rows: Path, out: Path, source: str | N
         source = source or state.task.source
         _require_table(state)
         _check_destination(out, [rows, *_tables_at(Path(source).absolute())], history.path)
-        model = _load(history, state, source, notify)
+        model = _load(plugins, history, state, source, notify)
         from eventflow.tables.memory import within_memory
 
         new: NewRows | Request
@@ -134,7 +134,7 @@ def predict_frame(plugins: Plugins, path: Path, frame: pd.DataFrame, notify: Not
         raise EventflowError(f"The rows must be a pandas DataFrame, not a {type(frame).__name__}.")
     with History.open(path) as history:
         found: tuple[NewRows | Request, Array] | None
-        with _WARM.lend(history, notify) as model:
+        with _WARM.lend(plugins, history, notify) as model:
             found = model.predict(frame, notify) if model else None
         if not found:
             state = history.state()
@@ -165,14 +165,16 @@ def _require_table(state: RunState) -> None:
         )
 
 
-def _load(history: History, state: RunState, source: str, notify: Notify) -> _LoadedModel | None:
+def _load(
+    plugins: Plugins, history: History, state: RunState, source: str, notify: Notify
+) -> _LoadedModel | None:
     """None if the members must be trained again."""
     _require_table(state)
     answer = answer_of(state, history.path)
     if state.task.kind == "forecast":  # New rows may move its origin.
         return None
     if answer.model and not trees.missing_under(history.blobs, answer.model):
-        return _LoadedModel(history, state, answer.model, source)
+        return _LoadedModel(plugins, history, state, answer.model, source)
     problem = next((one.problem for one in answer.skipped if one.step == "save"), None)
     why = f", as {headline(problem, 300).rstrip('.')}" if problem else ""
     notify(f"This run has no saved model{why}. Its answer is trained again for these rows.")

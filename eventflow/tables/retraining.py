@@ -46,7 +46,7 @@ def retrain(
         new = views.of_new_rows(rows, temp / "data")
         for notice in new.notices:
             notify(notice)
-        sandbox = prediction_sandbox(history, state, load_package(package), source, temp)
+        sandbox = prediction_sandbox(plugins, history, state, load_package(package), source, temp)
         members = MemberRunner(history, state, sandbox, temp)
         known = None
         shares = {}

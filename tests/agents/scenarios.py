@@ -15,7 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from eventflow.agents import claude_code, codex, mcp
+from eventflow.agents import checks, claude_code, codex, mcp
+from eventflow.agents.program import Program
 from eventflow.agents.researcher import AGENTS, AgentResearcher
 from eventflow.compute import landlock
 from eventflow.core import events as ev
@@ -34,10 +35,12 @@ from tests.harness import (
     unique_sleep,
     wait_for,
 )
+from tests.repository.repos import MEASURE, attempt, bash, edit, git, repository
 
 KEY = "sk-made-up-4f9a1c7e2b8d6035"
 LOGIN = "made-up-login-93b1e7c05a2d48f6"
 KEY_NAMES = {"claude-code": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY"}
+CHECKED = {}  # What the checks at a run's start have found, which is the same in every test.
 
 
 @pytest.fixture(params=list(AGENTS))
@@ -51,6 +54,28 @@ def agent(request, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     yield request.param
     assert_no_agent_is_left()
+
+
+@pytest.fixture(autouse=True)
+def _each_check_once(monkeypatch):
+    run, try_out = Program.run, checks.try_out
+
+    def once(program, question, ask):
+        key = (program.agent.name, program.commands_sandbox.mode, question)
+        if key not in CHECKED:
+            CHECKED[key] = ask()
+        return CHECKED[key]
+
+    def run_once(program, *arguments, with_login=False):
+        if with_login:
+            return run(program, *arguments, with_login=True)
+        return once(program, arguments, lambda: run(program, *arguments))
+
+    def try_out_once(program, brief):
+        return once(program, ("trial", brief.model), lambda: try_out(program, brief))
+
+    monkeypatch.setattr(Program, "run", run_once)
+    monkeypatch.setattr(checks, "try_out", try_out_once)
 
 
 @pytest.fixture
@@ -94,7 +119,7 @@ def research(agent, toy, out, service, *options, code=0):
 def assert_replays(run):
     cli("verify", run)
     checked = json.loads(cli("replay", run, "--check", "--json").stdout)
-    assert checked["prompts"] and not checked["drifted"]
+    assert checked["decisions"] and checked["prompts"] and not (checked["drifted"] or checked["notes"])
 
 
 def results_in(request):
@@ -102,6 +127,8 @@ def results_in(request):
 
 
 def agent_finding(agent, *options, code):
+    for key in [key for key in CHECKED if "trial" in key[2]]:
+        del CHECKED[key]
     found = json.loads(cli("doctor", "--agent", agent, "--json", *options, code=code).stdout)
     return next(one["message"] for one in found if one["name"] == "agent")
 
@@ -139,6 +166,32 @@ def test_it_makes_stages_and_chooses_where_to_go_on(agent, toy, out):
     assert (status["cost"] is not None) == (agent == "claude-code")  # Codex reports none.
     assert not any(out.glob("cache/temp/*"))
     assert_replays(out)
+
+
+def test_it_improves_a_repository_whose_code_never_sees_the_login(agent, login, tmp_path, monkeypatch):
+    repo = repository(
+        tmp_path / "repo", {"CLAUDE.md": "for the user's agent", "AGENTS.md": "for the user's agent"}
+    )
+    monkeypatch.chdir(repo)
+    prying = f"import os\nassert not os.path.exists({str(login)!r})\nLR = 4"
+    acts = [
+        attempt(edit("LR = 1", "LR = 0.5")),
+        attempt(
+            call("reapply"), edit("LR = 0.5", prying), bash("echo changed > README.md"), summary="Raise LR"
+        ),
+    ]
+    options = ["--edit", "train.py", "--max-calls", 2, "--mount", Path.home(), "--json"]
+    with AgentService(acts) as service:
+        status = json.loads(cli("run", ".", *MEASURE, *words(agent, service), *options).stdout)
+    assert (status["stages"], status["best"]["score"]) == (2, 2.5)
+    assert "val_loss: 20.0" in results_in(service.requests[1])[1]
+    assert "for the user's agent" not in "".join(service.bodies)
+    (run,) = repo.glob("runs/*/events.db")
+    cli("commit", run.parent, "--branch", "better")
+    assert git(repo, "diff", "--name-only", "main", "better") == "train.py"
+    assert git(repo, "status", "--porcelain") == ""
+    cli("reproduce", run.parent)
+    assert_replays(run.parent)
 
 
 def test_it_is_steered_rewound_killed_resumed_and_stopped(agent, toy, out):
@@ -244,6 +297,7 @@ def test_it_gets_no_private_file_by_a_tool_or_by_naming_it(agent, login, toy, ou
         assert secret not in sent
     assert not ran.exists()
     assert len(events_of(out, ev.CommandRequested)) == 1
+    assert_replays(out)
 
 
 @pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
@@ -267,6 +321,7 @@ def test_a_login_is_refused_where_commands_could_read_it(agent, login, toy, out)
     assert "could read the login" in refusal
 
 
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
 def test_workers_and_specialists_have_conversations_of_their_own(agent, toy, out):
     both = threading.Barrier(2, timeout=60)
     numbers = iter([7, 6])

@@ -30,9 +30,8 @@ def forecast(
     assert answer is not None
 
     def run(data: Path, form: Form) -> Array:
-        runner = MemberRunner(
-            history, state, prediction_sandbox(history, state, None, source, temp), data.parent
-        )
+        sandbox = prediction_sandbox(plugins, history, state, None, source, temp)
+        runner = MemberRunner(history, state, sandbox, data.parent)
         forecasts = []
         weights = []
         for member, weight in answer.members:
