@@ -40,20 +40,26 @@ class TablePackage:
     def blend(self, candidates: Sequence[Path]) -> Blend:
         answers = self._answers
         form = self._form
-        sign = 1 if METRICS[form.metric].direction == "minimize" else -1
-        places = answers.places[answers.is_search]
-        truth = answers.truth[answers.is_search]
-        chosen = blending.choose(
-            (_read(path, form)[places] for path in candidates),
-            lambda predictions: sign * mean_score(form.metric, truth, form.by_target(predictions)),
-            rounds=1 if form.kind == "label" else blending.ROUNDS,  # Free text cannot be averaged.
-        )
+        chosen = self.weigh(candidates)
         kept_back = self._average([candidates[i] for i in chosen], list(chosen.values()))[answers.places]
         return Blend(
             [chosen.get(place, 0.0) for place in range(len(candidates))],
             answers.score(kept_back, answers.is_search),
             self.holdout(kept_back),
             review_charts(form, answers.truth[~answers.is_search], kept_back[~answers.is_search]),
+        )
+
+    def weigh(self, candidates: Sequence[Path]) -> dict[int, float]:
+        """The weight of each member, by its place. Only the search rows count."""
+        answers = self._answers
+        form = self._form
+        sign = 1 if METRICS[form.metric].direction == "minimize" else -1
+        places = answers.places[answers.is_search]
+        truth = answers.truth[answers.is_search]
+        return blending.choose(
+            (_read(path, form)[places] for path in candidates),
+            lambda predictions: sign * mean_score(form.metric, truth, form.by_target(predictions)),
+            rounds=1 if form.kind == "label" else blending.ROUNDS,  # Free text cannot be averaged.
         )
 
     def holdout(self, kept_back: Array) -> Holdout:
