@@ -46,6 +46,9 @@ IDEAS = (
     Idea("smoothing", "Exponential smoothing with a damped trend and seasons", "smoothing", 4),
     Idea("theta", "The Theta method", "theta", 4),
     Idea(
+        "past", "The regression, with the columns that are not known ahead", "partial(linear, past=True)", 5
+    ),
+    Idea(
         "boosting-long",
         "Boost more slowly, on more rows and with searched split points",
         "partial(boosting, most=100_000, rounds=400, extra_trees=False)",
@@ -58,8 +61,10 @@ class ForecastResearcher(Researcher):
     traits = Traits(name="baseline", sets_floor=True, worth_borrowing="train.py and solution/")
 
     def __init__(self, task: Task) -> None:
-        has_season = json.loads((task.root / "data" / "columns.json").read_bytes())["seasons"]
-        self._ideas = IDEAS if has_season else IDEAS[1:]
+        columns = json.loads((task.root / "data" / "columns.json").read_bytes())
+        needs = dict.fromkeys(["seasonal-naive", "adjusted"], columns["seasons"])
+        needs["past"] = "number" in columns["past"].values()
+        self._ideas = [idea for idea in IDEAS if needs.get(idea.name, True)]
 
     async def take_turn(self, turn: TurnView) -> None:
         state = turn.state

@@ -1,4 +1,4 @@
-"""A forecast's final answer. It is blended as a table's is, and saved with its history."""
+"""A forecast's final answer. The best few are averaged, and saved with the history."""
 
 import dataclasses
 import json
@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from eventflow.core.budget import BLEND_MEMBERS
 from eventflow.core.errors import EventflowError
 from eventflow.core.final_answer import Candidate
 from eventflow.core.review import Chart, Series
+from eventflow.tables.blending import read_scored
 from eventflow.tables.final import TablePackage
 from eventflow.tables.forecasts import imports, standalone
 from eventflow.tables.forecasts.saved import digest
@@ -21,12 +23,27 @@ from eventflow.tables.model import bundling
 from eventflow.tables.submission import Array, Form, average, read_predictions
 from eventflow.tasks.kind import Blend, ModelWriter
 
+SHARPNESS = 16  # An error 4.4% above the best halves a weight.
+LEAST_SHARE = 0.02  # Of the best one's weight.
+
 
 class ForecastPackage(TablePackage):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._schema = Schema.load(self._private)
         self._windows = load_windows(folder / "origins")
+
+    def weigh(self, candidates: Sequence[Path]) -> dict[int, float]:
+        """By each one's own error. Weights that are fitted to a few windows mostly learn their bias."""
+        answers = self._answers
+        errors = []
+        for path in candidates:
+            score = answers.score(read_scored(path, self._form)[answers.places], answers.is_search)
+            errors.append(max(score if self._schema.direction == "minimize" else 1 - score, 1e-300))
+        best = sorted(range(len(errors)), key=errors.__getitem__)[:BLEND_MEMBERS]
+        shares = {place: (errors[best[0]] / errors[place]) ** SHARPNESS for place in best}
+        shares = {place: share for place, share in shares.items() if share >= LEAST_SHARE}
+        return {place: share / sum(shares.values()) for place, share in shares.items()}
 
     def blend(self, candidates: Sequence[Path]) -> Blend:
         """Its trivial reference is the seasonal naive forecast."""

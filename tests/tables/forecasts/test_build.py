@@ -9,6 +9,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.values import TableOptions
 from eventflow.tables.forecasts.answers import evaluate
 from eventflow.tables.forecasts.build import build_forecast
+from eventflow.tables.forecasts.final import ForecastPackage
 from eventflow.tables.forecasts.problem import read_forecast
 from eventflow.tables.forecasts.solution import naive
 from eventflow.tables.forecasts.windows import load_windows, write_view
@@ -98,6 +99,24 @@ def test_the_starting_code_scores_what_the_task_says(shops, views, tmp_path, sea
     score = evaluate(tmp_path / "task", tmp_path / "naive.csv")["score"]
     said = "which scores " if seasonal else "value scores\n"
     assert f"{said}{score:.5g}." in (tmp_path / "task/task.md").read_text()
+
+
+def test_the_blend_weighs_each_forecast_by_its_own_error_in_the_search(shops, views, tmp_path):
+    views(shops)
+    answers = pd.read_csv(tmp_path / "task/private/answers.csv").set_index("key").reindex(range(1, 91))
+    # Fitted weights would cancel the first two exactly, and the holdout would choose the third.
+    misses = [(1, 5), (-1, 5), (1.05, 0), (2, 5)]
+    paths = [tmp_path / f"{number}.csv" for number in range(4)]
+    for path, (searched, held) in zip(paths, misses, strict=True):
+        forecasts = answers.sales.fillna(0) + np.where(answers.part == "search", searched, held)
+        forecasts.rename("sales").to_csv(path, index_label="id")
+    blend = ForecastPackage(tmp_path / "task").blend(paths)
+    shares = np.array([1, 1, 1.05**-16, 0])
+    assert blend.weights == pytest.approx(shares / shares.sum())
+    assert blend.holdout.score == pytest.approx(5 * (1 - blend.weights[2]))
+    true, answer, _ = blend.charts[0].series
+    assert true.y == pytest.approx(tuple(shops.groupby("month").sales.sum()[-6:]))
+    assert np.subtract(answer.y, true.y) == pytest.approx(3 * blend.holdout.score)
 
 
 def test_a_column_is_known_ahead_only_if_the_rows_to_forecast_have_it(shops, views):

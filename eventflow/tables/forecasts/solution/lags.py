@@ -129,7 +129,9 @@ def _features(panel: Panel, values: Matrix, series: Matrix, origin: Matrix, step
                 continue
             column = panel.ahead(name)
             now = at(mean(column[:, : panel.length], 1), origin) if role == "past" else at(column, target)
-            found[f"{role}_{name}"] = now
             if kind == "number" and role != "static":
-                found[f"change_{name}"] = now - at(mean(column[:, : panel.length], season), origin)
+                found[f"{role}_change_{name}"] = now - at(mean(column[:, : panel.length], season), origin)
+            # The level of an earlier number mostly tells the series and the date apart.
+            if kind == "category" or role != "past":
+                found[f"{role}_value_{name}"] = now
     return pd.DataFrame(found)

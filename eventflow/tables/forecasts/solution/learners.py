@@ -36,16 +36,19 @@ class Scaled:
         return np.asarray(self._level + predictions * self._spread).reshape(-1, self._horizon)
 
 
-def linear(panel: Panel, values: Matrix) -> Matrix:
-    """Ridge regression, with coefficients of their own for the near, middle and far steps."""
+def linear(panel: Panel, values: Matrix, past: bool = False) -> Matrix:
+    """Ridge regression, with coefficients of their own for the near, middle and far steps.
+
+    With `past` it also takes the columns that are not known ahead, which seldom lead the target.
+    """
     scaled = Scaled(panel, values, 60_000)
     rows = pd.concat([scaled.train, scaled.test])
     size = len(scaled.train)
-    changes = rows.filter(regex="^change_")
+    changes = rows.filter(regex="^(known|past)_change_" if past else "^known_change_")
     parts = [rows.filter(regex="^y_"), (changes / changes[:size].std()).clip(-5, 5)]
     for name, kind in panel.columns["known"].items():
         if kind == "category":
-            parts.append(pd.get_dummies(rows[f"known_{name}"].clip(upper=12)))
+            parts.append(pd.get_dummies(rows[f"known_value_{name}"].clip(upper=12)))
     matrix = np.nan_to_num(np.column_stack([np.ones(len(rows)), *parts]).astype(float))
     bands = np.floor(1.5 * np.log2(rows["step"].to_numpy()))
     predictions = np.full(len(scaled.test), np.nan)
