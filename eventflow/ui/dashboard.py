@@ -76,7 +76,9 @@ def _best(state: RunState, now: status.RunCondition) -> str:
         return "no stage yet" if now == "running" else "no stage"
     line = f"{state.task.metric} {format_estimate(stage.score, stage.std_error)}"
     line += f", stage {stage.number} of {len(state.stages)}"
-    if stage.evidence.holdout is not None:
+    if state.answer and (found := state.answer.holdout):
+        line += f"; final answer's holdout {format_within(found.score, found.std_error)}"
+    elif stage.evidence.holdout is not None:
         line += f"; holdout {format_within(stage.evidence.holdout, stage.std_error)}"
         if state.holdout_used:
             line += " (used)"
