@@ -120,6 +120,11 @@ def test_a_draft_ten_times_worse_is_left_off_the_scale(sign):
     assert high - low < 0.5
 
 
+def test_the_floor_is_on_the_scale_until_many_scores_need_the_room():
+    assert charts.score_range([3.13, 2.24, 2.17], 2.17, 0.01, floor=3.13)[1] > 3.13
+    assert charts.score_range([3.13, *(2 + n / 100 for n in range(20))], 2, 0.01, floor=3.13)[1] < 2.5
+
+
 @pytest.mark.parametrize(
     "scores", [[0.0], [3, 3], [1.7e308, -1.7e308], [5e-324, 0], [1, 1 - 1e-16], [-5, -7]]
 )
@@ -162,9 +167,14 @@ def test_a_run_that_never_got_going_has_pages_and_a_report(toy, out, tmp_path):
         assert "eventflow</span> <span>resume" in admitted(history).get("/").text
 
 
-def test_a_typo_in_the_baseline_is_shown_with_the_next_command(tmp_path, out):
+@pytest.mark.parametrize("model_goes_on", [False, True])
+def test_a_typo_in_the_baseline_is_shown_with_the_next_command(tmp_path, out, model_goes_on):
     task = toy_task(tmp_path / "toy", settings='baseline = "pyhton make.py"')
-    cli("run", task, "--out", out, code=1)
+    if model_goes_on:
+        with Scripted([answer(1)]) as server:
+            research(task, out, server, "--max-calls", 1)
+    else:
+        cli("run", task, "--out", out, code=1)
     cli("report", out, "--out", tmp_path / "report.html")
     with History.open(out) as history:
         shown = [admitted(history).get("/").text, (tmp_path / "report.html").read_text()]
