@@ -208,7 +208,7 @@ async def _windows(researcher: Researcher) -> dict[str, int]:
 
 
 def make_sandbox(
-    plugins: Plugins, task: Task, options: Options, home: Path, notices: list[str], *, trusted: bool
+    plugins: Plugins, task: Task | None, options: Options, home: Path, notices: list[str], *, trusted: bool
 ) -> Sandbox:
     """Code is `trusted` if only eventflow and the task's author wrote it. Nothing else runs unconfined."""
     mode = choose_mode(options.sandbox)
@@ -227,7 +227,8 @@ def make_sandbox(
             notices.append(f"--pass-env {name} passes nothing, as that variable is not set.")
     other_runs = [home.parent] if home.parent.name == "runs" else []
     logins = plugins.logins(options)
-    _refuse_logins_in(task, logins)
+    if task:
+        _refuse_logins_in(task, logins)
     plain = Sandbox(
         mode=mode or "none",
         python=options.python or sys.executable,
@@ -236,7 +237,7 @@ def make_sandbox(
         hidden=tuple(str(path.resolve()) for path in (home, *other_runs, *logins)),
         pass_env=options.pass_env,
     )
-    return sandbox_for(task, plain)
+    return sandbox_for(task, plain) if task else plain
 
 
 def _refuse_logins_in(task: Task, logins: list[Path]) -> None:

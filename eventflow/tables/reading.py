@@ -23,8 +23,8 @@ import zstandard
 from eventflow.core.errors import EventflowError
 from eventflow.tables import layout, numbers
 from eventflow.tables.columns import sample
+from eventflow.tables.file_types import table_form
 from eventflow.tables.memory import require_room, within_memory
-from eventflow.tables.sources import table_form
 
 MAX_COLUMNS = 20_000
 HEAD_LINES = 100

@@ -34,6 +34,7 @@ from eventflow.ui import (
     offers,
     passages,
     phrases,
+    review,
     submissions,
 )
 from eventflow.ui.escaping import printable, printable_value
@@ -68,7 +69,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(validation=validation, listing=listing, text_of=text_of, text_in=text_in)
     environment.globals.update(troubles=troubles, needs_attention=needs_attention, spelled_out=spelled_out)
-    environment.globals.update(worker_statuses=status.workers, findings=findings)
+    environment.globals.update(worker_statuses=status.workers, findings=findings, review=review)
     environment.globals.update(current_claim=current_claim, SHELL=highlighting.SHELL, DIFF=highlighting.DIFF)
     environment.tests.update(failure=passages.is_failure)
     environment.filters.update(
