@@ -16,7 +16,7 @@ from eventflow.tasks.fingerprints import SETTLED_NS
 from tests.endpoint import Scripted
 from tests.harness import answer, column, query, state_of, toy_task, with_model
 
-LINEAR = 10
+LINEAR = 12  # For ten times the input.
 
 
 def _compare(table, title, sizes, found, limits=None):

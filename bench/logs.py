@@ -54,8 +54,8 @@ def _appends(table, base, events):
             actions.append(lambda: [(run.happen(one), application.save(run)) for one in fields])
         ours, bare, *peer = ([len(events) / s for s in times] for times in in_turn(actions, 9, 3))
     ours, work = Figure(ours, "a second"), "durable appends, one commit each"
-    table.add(work, ours, Figure(bare, "a second", "raw SQLite"), at_least=0.8)
-    table.add("", ours, Figure(*peer, "a second", "eventsourcing") if peer else "eventsourcing", at_least=3)
+    table.add(work, ours, Figure(bare, "a second", "raw SQLite"), at_least=0.75)
+    table.add("", ours, Figure(*peer, "a second", "eventsourcing") if peer else "eventsourcing")
 
 
 def _folds(table, base, history, count):

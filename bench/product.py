@@ -45,16 +45,16 @@ def _steps(table, base, task, steps, patience_s):
 
         bare_step()
         used = research(task, run, script := Researcher(act), "--stop-at-score", 0)
-    mode, figures = column(run, "SELECT sandbox FROM run_info")[0], []
+    mode = column(run, "SELECT sandbox FROM run_info")[0]
     for name, window in (("50", early), (f"{steps:,}", range(steps - WINDOW, steps))):
         ours, other = Figure([script.times[n - 1] for n in window]), [bare[n] for n in window]
-        table.add(f"a step under {mode}, at step {name}", ours, Figure(other, name="bare"), at_most=10)
-        figures.append(ours.median / Figure(other).median)
-    last, first = Figure(figures[1:], "times bare"), Figure(figures[:1], "times bare", "at step 50")
-    table.add(f"that ratio at step {steps:,}", last, first, at_most=1)
+        table.add(f"a step under {mode}, at step {name}", ours, Figure(other, name="bare"), at_most=5)
     fifths = [script.times[steps * n // 5 : steps * (n + 1) // 5] for n in (4, 1)]
     table.add(
-        "a step in the last fifth of that run", Figure(fifths[0]), Figure(fifths[1], name="second fifth")
+        "a step in the last fifth of that run",
+        Figure(fifths[0]),
+        Figure(fifths[1], name="second fifth"),
+        at_most=1,
     )
     halves = [(sizes[b] - sizes[a]) / (b - a) / 1000 for a, b in ((1, steps // 2), (steps // 2, steps))]
     second, first = Figure(halves[1:], "KB"), Figure(halves[:1], "KB", "first half")

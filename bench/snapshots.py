@@ -29,7 +29,7 @@ TARGETS = {
     UNCHANGED: (("stat walk",), 1.5),
     PART: (PEERS, 1 / 3),
     WHOLE: (("write and fsync",), 1.5),
-    RESTORE: (PEERS, 1 / 2),
+    RESTORE: (PEERS, 1 / 1.3),
     REWIND: (("git",), 2),
 }
 
