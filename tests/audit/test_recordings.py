@@ -37,7 +37,7 @@ def seqs(name, kind, test=lambda event: True):
 def test_a_recording_verifies_and_its_decisions_are_derived_again(path):
     cli("verify", path)
     result = json.loads(cli("replay", path, "--check", "--json").stdout)
-    kept_for_good = path.stem.startswith("format-") or path.stem == "circle-packing"
+    kept_for_good = path.stem.startswith("format-") or path.stem in ("circle-packing", "long")
     assert result["decisions"] or kept_for_good, "Record it anew: python replay/record.py"
     assert f"`{path.name}`" in (REPLAY / "README.md").read_text()
 
@@ -50,6 +50,7 @@ def test_the_recordings_hold_what_their_names_say():
     assert seqs("crash", ev.CrashNoticed) and seqs("crash", ev.RunResumed)
     assert seqs("outage", ev.RunPaused, lambda event: event.reason == "provider")
     assert seqs("folding", ev.PromptCompacted) and seqs("baseline", ev.Blended)
+    assert len(seqs("long", ev.ModelReplied)) == 80 and len(seqs("long", ev.PromptCompacted)) == 8
     assert seqs("format-1", ev.BlobsDropped)
 
 
