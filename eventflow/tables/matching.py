@@ -70,6 +70,8 @@ class NewRowsCleaner(Cleaner):
             values = spelling.respelled(values, ["0", "1"])
         votes = numbers.votes(values)
         learnt = self._training.habits.get(column)
+        if learnt == "," and is_plain and not self.table.separator:
+            learnt = None  # A workbook, Parquet or JSON holds numbers, whatever mark the training file had.
         has_semicolons = self.table.separator == ";"
         mark = self._convention(column, votes, learnt or ("," if has_semicolons else "."))
         if learnt is None and votes.either.any():

@@ -192,3 +192,13 @@ def test_no_delivered_cell_is_a_formula(build, sales, folder, tmp_path):
     for name in ("run.csv", "predict.csv"):
         assert pd.read_csv(tmp_path / name).id.tolist() == ["'=1+1", "'@SUM(A1)", "'+cmd|x", *ids[3:]]
     assert "would run '=1+1'" in built.notices and "would run '=1+1'" in new.notices[-1]
+
+
+def test_a_typed_number_keeps_its_value_after_training_on_decimal_commas(build):
+    built = build(
+        pd.DataFrame({"x": np.arange(60) / 4, "y": np.arange(60) % 7 / 2}).to_csv(
+            sep=";", decimal=",", index=False
+        ),
+        target="y",
+    )
+    assert built.new_rows('[{"x": 1.125}]', "new.json")[0].x.tolist() == ["1.125"]
