@@ -26,6 +26,7 @@ from eventflow.store.gc import inventory, live_trees
 from eventflow.store.history import History
 
 LARGE_BYTES = 256 << 10
+_LARGE_MODEL_BYTES = 16 << 20
 _FORK_ATTEMPTS = 5
 
 
@@ -50,19 +51,27 @@ def _copy(source: History, copy: History, blobs: set[str], state: RunState) -> s
     return gone
 
 
+def _floor_files(history: History, state: RunState) -> set[str]:
+    """The baseline's stages hold a fitted model, without which an export could not bring them back."""
+    floors = [stage.tree for stage in state.stages if state.traits[stage.researcher].sets_floor]
+    return trees.reachable(history.blobs, floors) if state.task.predicts else set()
+
+
 def export(history: History, out: Path, *, full: bool = False) -> int:
     """Write the log as far as it has come. Returns how many large files were left out."""
     if os.path.lexists(out):
         raise EventflowError(f"{out} already exists. Give the name of a new file.")
     upto = history.log.head()[0]
+    state = history.state(upto)
     found = inventory(history, upto)
     sizes = history.blobs.sizes_of(found.blobs)
     large: set[str] = set()
     if not full:
         large = {blob for blob, size in sizes.items() if size > LARGE_BYTES} - found.folders - found.messages
+        large -= {blob for blob in _floor_files(history, state) if sizes.get(blob, 0) <= _LARGE_MODEL_BYTES}
     with _draft(out) as draft, History(Database.create(draft), None) as copy:
         wanted = sizes.keys() - large
-        gone = _copy(history, copy, wanted, history.state(upto))
+        gone = _copy(history, copy, wanted, state)
         omitted = large | (left_out(history, upto) - (wanted - gone))
         copy.log.copy_from(history.log, upto)
         copy.db.query("CREATE TABLE left_out (hash TEXT NOT NULL)")

@@ -81,10 +81,12 @@ def test_a_released_table_that_reads_otherwise_today_can_be_predicted_from(tmp_p
     notices = []
     with History.open(home / "run") as history:
         arguments = (PLUGINS, history, history.state(), str(source), tmp_path, notices.append)
-        assert (retraining._package(*arguments) / "data/train.csv").exists() and "unchanged" in notices[0]
+        assert (retraining.scored_package(*arguments) / "data/train.csv").exists() and "unchanged" in notices[
+            0
+        ]
         source.write_text(source.read_text() + "\n")
         with pytest.raises(EventflowError, match="the source table has changed"):
-            retraining._package(*arguments)
+            retraining.scored_package(*arguments)
 
 
 def test_a_released_table_run_goes_on_to_a_new_stage(tmp_path):

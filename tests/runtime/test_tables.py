@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from eventflow.cli.main import main
 from eventflow.core import events as ev
 from eventflow.core import final_answer as final_steps
+from eventflow.core.units import format_estimate
 from eventflow.tables import final
 from tests.audit.tampering import contents
 from tests.endpoint import Scripted, call, calls, error, text_of
@@ -81,8 +82,13 @@ def test_no_holdout_score_or_hidden_label_reaches_a_researcher_even_past_the_ble
     evidence = [event.evidence for event in events_of(out, ev.Evaluated)]
     hidden = [*pd.read_csv(out / "task/private/answers.csv").revenue, *(one.holdout for one in evidence)]
     hidden += [event.holdout.score for event in events_of(out, ev.Blended)]
-    assert abs(numbers - evidence[0].score).min() < 1e-5
     assert not any(abs(numbers - value).min() < 1e-5 for value in hidden)
+    # Scores are told with the digits that their error supports.
+    told = [format_estimate(one.score, one.std_error) for one in evidence if one.valid]
+    assert told[0] in seen
+    for one in evidence:
+        holdout = format_estimate(one.holdout, one.std_error)
+        assert holdout in told or holdout not in seen
     assert "all rows [" not in seen and state_of(out).task.salt not in seen
 
 

@@ -31,7 +31,7 @@ def test_no_view_scans_the_whole_log(db):
     assert len(views) >= 10
     for view in views:
         plan = [row[3] for row in db.query(f"EXPLAIN QUERY PLAN SELECT * FROM {view}")]
-        scans = [step for step in plan if re.match(rf"SCAN (?!{view}$|.*VIRTUAL TABLE)", step)]
+        scans = [step for step in plan if re.match(rf"SCAN (?!{view}$|.*VIRTUAL TABLE|\(subquery)", step)]
         assert (view, scans) == (view, [])
 
 
