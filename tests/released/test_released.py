@@ -81,9 +81,8 @@ def test_a_released_table_that_reads_otherwise_today_can_be_predicted_from(tmp_p
     notices = []
     with History.open(home / "run") as history:
         arguments = (PLUGINS, history, history.state(), str(source), tmp_path, notices.append)
-        assert (retraining.scored_package(*arguments) / "data/train.csv").exists() and "unchanged" in notices[
-            0
-        ]
+        assert (retraining.scored_package(*arguments) / "data/train.csv").exists()
+        assert "unchanged" in notices[0]
         source.write_text(source.read_text() + "\n")
         with pytest.raises(EventflowError, match="the source table has changed"):
             retraining.scored_package(*arguments)
