@@ -226,6 +226,7 @@ class Promises:
             case ev.ResearchEnded():
                 challenged = len(self.scored_branches) >= 2 and self.scored_branches & self.redirects
                 assert challenged or event.reason != "converged", "an unchallenged search has converged"
+            case ev.RunEnded():  # A crash while the run closes takes no challenge back.
                 self.redirects = set()
 
     def _keep_the_workspace(self, event, worker):

@@ -12,7 +12,7 @@ from eventflow.core.state import RunState
 from tests.core.digest import FILE, SEEDS, digest
 from tests.simulation import simulate
 
-ONCE_FAILING = [54, 228, 242, 344, 356, 620, 5796, 8892]
+ONCE_FAILING = [54, 228, 242, 344, 356, 620, 3626, 5796, 6143, 8780, 8892]
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[:150], SEEDS[150:]], ids=["first", "second"])
