@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from eventflow.core import events as ev
+from eventflow.core import lines
 from eventflow.core.actions import ChooseAnchor, Finish
 from eventflow.core.budget import share_spent
 from eventflow.core.convergence import lacking
@@ -17,8 +18,6 @@ from eventflow.core.withdrawals import sound_anchor
 
 if TYPE_CHECKING:
     from eventflow.core.state import RunState, Worker
-
-_EARLY = 0.5  # The share of the budget in which the rule still explores.
 
 
 def needs_no_choice(state: RunState, worker: Worker) -> bool:
@@ -49,14 +48,12 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
         return opened(trigger=cause, anchor=state.start, action="redirect", chosen_by="rule")
     choice = worker.next_branch.choice
     if choice and (anchor := _sound_choice(state, worker, choice)):
-        second_parent = _second_parent(state, choice, anchor)
-        action: Literal["continue", "redirect"] = "redirect" if choice.action == "redirect" else "continue"
         return opened(
             trigger=cause,
             anchor=anchor,
-            current=anchor.seq == state.seq,
-            action="combine" if second_parent else action,
-            second_parent=second_parent,
+            current=anchor.seq == state.seq and not lines.is_stalled(state, worker),
+            action=_action(state, choice, anchor),
+            second_parent=_second_parent(state, choice, anchor),
             chosen_by="model" if researcher.metered else "rule",
             bottleneck=choice.bottleneck,
             plan=choice.plan,
@@ -65,9 +62,13 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
         # Slow work towards a first result is not thrown away for want of an answer.
         here = anchor_of(state, worker)
         return opened(trigger=cause, anchor=here, current=True, action="continue", chosen_by="rule")
+    by_rule = partial(opened, trigger=cause, chosen_by="rule")
+    if way := lines.way_out(state, worker):
+        if way.stage and way.second_parent:
+            return by_rule(anchor=way.stage.anchor, action="combine", second_parent=way.second_parent.number)
+        return by_rule(anchor=state.start, action="redirect")
     stage, action = _fallback(state, worker)
-    anchor = stage.anchor if stage else state.start
-    return opened(trigger=cause, anchor=anchor, action=action, chosen_by="rule")
+    return by_rule(anchor=stage.anchor if stage else state.start, action=action)
 
 
 def choose_at_finish(state: RunState, worker: Worker, finish: Finish) -> None:
@@ -95,7 +96,20 @@ def choose_at_finish(state: RunState, worker: Worker, finish: Finish) -> None:
 
 def _sound_choice(state: RunState, worker: Worker, choice: ChooseAnchor) -> ev.Anchor | None:
     anchor = None if choice.action == "stop" else _chosen_anchor(state, worker, choice)
-    return anchor if anchor and anchor.stage not in state.withdrawn else None
+    if anchor is None or anchor.stage in state.withdrawn:
+        return None
+    must_leave = lines.way_out(state, worker) is not None
+    return (
+        None if must_leave and lines.stays(state, worker, anchor, _action(state, choice, anchor)) else anchor
+    )
+
+
+def _action(
+    state: RunState, choice: ChooseAnchor, anchor: ev.Anchor
+) -> Literal["continue", "redirect", "combine"]:
+    if _second_parent(state, choice, anchor):
+        return "combine"
+    return "redirect" if choice.action == "redirect" else "continue"
 
 
 def _second_parent(state: RunState, choice: ChooseAnchor, anchor: ev.Anchor) -> int | None:
@@ -129,9 +143,9 @@ def _fallback(state: RunState, worker: Worker) -> tuple[Stage | None, Literal["c
     """Draft afresh while the run is young, then improve the best work that no other worker is on."""
     researcher = state.branch(worker).opened.researcher
     own = [branch for branch in state.branches if branch.opened.researcher == researcher]
-    early = share_spent(state) < _EARLY
+    early = share_spent(state) < lines.EARLY
     drafts = sum(branch.opened.anchor.stage is None and not branch.opened.current for branch in own)
-    if state.best is None or (early and drafts < state.policy.drafts + state.options.workers - 1):
+    if state.best is None or drafts < lines.drafts_wanted(state):
         return None, "redirect"
     heads = state.ranked([stage for branch in state.branches if (stage := state.stage(branch.best))])
     taken = {other.stage for other in state.workers.values() if other is not worker}

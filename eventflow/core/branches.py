@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from eventflow.core import events as ev
+from eventflow.core import lines
 from eventflow.core.actions import Action, ChooseAnchor
 from eventflow.core.budget import time_left_ms
 from eventflow.core.conversation import Thread, add_result
@@ -27,6 +28,7 @@ class Branch(msgspec.Struct, kw_only=True):
     best: int | None = None  # The best stage that it made itself.
     attempts: int = 0
     plateau: int = 0  # Submissions in a row with no gain beyond noise.
+    since_gain: int = 0  # Valid results since its line's last clear gain, those of earlier branches too.
     made_best: bool = False
     rejected: list[Attempt] = []  # The latest few.
     ended: ev.BranchEnded | None = None
@@ -126,11 +128,21 @@ def _first_rival(state: RunState, opened: ev.BranchOpened) -> int | None:
     return state.ranked(parents)[0].number if parents else None
 
 
+def _carries_count_on(state: RunState, worker: Worker, opened: ev.BranchOpened) -> bool:
+    """A line gets a new chance with a new researcher, at the user's word, and once it has stalled."""
+    if opened.trigger in ("start", "handover", "user") or lines.is_stalled(state, worker):
+        return False
+    return lines.stays(state, worker, opened.anchor, opened.action)
+
+
 def on_branch_opened(state: RunState, event: ev.BranchOpened) -> None:
     worker = state.worker_of(event)
     researcher = state.traits[event.researcher]
     assert event.branch == len(state.branches) + 1
-    state.branches.append(Branch(opened=event, opened_seq=state.seq, rival=_first_rival(state, event)))
+    branch = Branch(opened=event, opened_seq=state.seq, rival=_first_rival(state, event))
+    if _carries_count_on(state, worker, event):
+        branch.since_gain = state.branch(worker).since_gain
+    state.branches.append(branch)
     if not researcher.sets_floor:
         state.floor_set = True
     worker.branch = event.branch

@@ -99,10 +99,13 @@ def add_result(state: RunState, worker: Worker, chars: int = 0) -> None:
 
 
 def on_steered(state: RunState, event: ev.Steered) -> None:
+    """The user's word gets a fair try before the search counts as stalled or spent."""
     state.steering.append(event.text)
     state.barren_branches = 0
     challenge_anew(state)
     for worker in state.workers.values():
+        if worker.branch:
+            state.branch(worker).since_gain = 0
         for thread in worker.threads:
             if thread.fixed_chars:  # Otherwise its first prompt is still to be made, and will hold the text.
                 thread.notes.append(Exchange(seqs=[state.seq], chars=len(event.text) + NOTE_CHARS))

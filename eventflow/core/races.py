@@ -4,6 +4,9 @@ The first valid result is measured a few times, to learn the noise. After that, 
 dropped at once and one that leads clearly is taken at once. Only an unsure lead is raced: it and its rival
 are measured in turn, on the same new seeds and the same lease, until the lead is gone or passes one
 standard error. That bar is low on purpose. A false stage costs little, as the claim measures afresh.
+
+A rival with a single score may have been lucky, and would then block real gains. So the first result that
+comes close behind it is raced too.
 """
 
 from __future__ import annotations
@@ -101,8 +104,17 @@ def lead_over(state: RunState, submission: Submission, stage: Stage) -> Lead:
 def may_be_accepted(state: RunState, worker: Worker, score: float) -> bool:
     """False if a first measurement with this score is sure to be rejected."""
     rivals = [state.stage(state.branch(worker).rival), state.best]
-    direction = state.task.direction
-    return any(one is None or gain(direction, score, noise.level(state, one)) > 0 for one in rivals)
+    return any(one is None or _contests(state, score, one) for one in rivals)
+
+
+def _contests(state: RunState, score: float, stage: Stage) -> bool:
+    return gain(state.task.direction, score, noise.level(state, stage)) > -_doubt(state, stage)
+
+
+def _doubt(state: RunState, stage: Stage) -> float:
+    """How far a first score may trail a stage and still race it: one standard error, or nothing."""
+    measured_once = noise.is_noisy(state) and len(state.samples[stage.number]) == 1
+    return noise.std_dev(state, stage.score) * math.sqrt(2) if measured_once else 0.0
 
 
 def wins(state: RunState, lead: Lead) -> bool:
@@ -135,11 +147,11 @@ def next_step(state: RunState, worker: Worker) -> ev.Event | None:
 
 
 def _rival(state: RunState, worker: Worker) -> Stage | None:
-    """The best stage of all if the result leads it, since no one becomes best by luck. Else the branch's."""
+    """The best stage of all if the result contests it, as no one becomes best by luck. Else the branch's."""
     submission = submission_of(worker)
     if submission.rival:
         return None if submission.rival in state.withdrawn else state.stage(submission.rival)
-    if state.best and lead_over(state, submission, state.best).gain > 0:
+    if state.best and _contests(state, mean(submission.scores), state.best):
         return state.best
     return state.stage(state.branch(worker).rival)
 
@@ -151,11 +163,12 @@ def _unsure(state: RunState, submission: Submission, rival: Stage) -> bool:
     if state.task.basis == "timed" and not submission.race.own:
         # The rival was timed earlier, perhaps on a busier or a quieter machine.
         return 1 / _DRIFT < mean(submission.scores) / noise.level(state, rival) < _DRIFT
-    if lead.no_effect or lead.gain <= state.policy.least_gain:
+    if lead.no_effect:
         return False
+    least_gain = state.policy.least_gain
     if submission.race.pairs():
-        return lead.gain <= lead.error
-    return lead.gain <= lead.error * t_quantile(state.noise.degrees)
+        return least_gain < lead.gain <= lead.error
+    return least_gain - _doubt(state, rival) < lead.gain <= lead.error * t_quantile(state.noise.degrees)
 
 
 def must_conclude(state: RunState, worker: Worker) -> bool:

@@ -7,7 +7,7 @@ from zlib import crc32
 
 import msgspec
 
-from eventflow.core import convergence, final_answer, leases, noise, races, trials
+from eventflow.core import convergence, final_answer, leases, lines, noise, races, trials
 from eventflow.core import events as ev
 from eventflow.core.budget import Resources, charge_usage
 from eventflow.core.conversation import NOTE_CHARS, add_result
@@ -171,6 +171,7 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
     if candidate:
         trials.count_score(state, worker, evaluated, verdict.stage)
         final_answer.add_candidate(state, candidate)
+        lines.count_result(state, worker, verdict)
         worker.draft.longest_ms = 0
         if not state.researcher_at(worker).sets_floor:
             state.tries += 1

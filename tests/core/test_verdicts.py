@@ -111,6 +111,26 @@ def test_a_timing_is_judged_beside_its_rivals_and_not_against_an_older_one():
     assert first(decisions, ev.GateDecided).accepted and run.state.best.score == 1.6
 
 
+def test_a_lucky_single_score_is_measured_again_when_a_result_comes_close_behind():
+    run = Given(task={"rebuild": "make", "repeats": 5})
+
+    def measured(score):
+        asked = run.state.workers["w0"].request
+        return run.then(
+            ev.Measured(worker="w0", score=score, purpose=asked.purpose, stage=asked.stage, seed=asked.seed)
+        )
+
+    run.score(20.0)
+    measured(21.0)
+    measured(19.0)
+    assert first(run.score(10.0), ev.GateDecided).accepted  # Its true score is 13.
+    assert not first(run.score(13.0), ev.GateDecided).accepted  # A clear loser costs nothing more.
+    assert first(run.score(10.5), ev.MeasurementRequested).stage == 2
+    for score in (13.0, 10.0, 10.5):
+        measured(score)
+    assert first(measured(13.0), ev.GateDecided).accepted and run.state.best_number == 3
+
+
 class Scores(Given):
     """A run with a floor, whose submissions get the evidence that the test gives."""
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from eventflow.core import convergence, findings, noise
+from eventflow.core import convergence, findings, lines, noise
 from eventflow.core import events as ev
 from eventflow.core.branches import Branch
 from eventflow.core.budget import budget_left
@@ -199,6 +199,9 @@ class Prompter:
             network=state.options.network,
             mounts=state.options.mounts,
             lacking=convergence.lacking(state),
+            stall_after=lines.stall_after(state),
+            stalled=lines.is_stalled(state, worker),
+            way_out=lines.way_out(state, worker),
             parallel=state.options.workers > 1,
             time_ms=state.options.time_ms,
             command_timeout_ms=state.policy.command_timeout_ms,

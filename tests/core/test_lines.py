@@ -1,0 +1,95 @@
+"""A line of work that has stalled is left, in the pure core."""
+
+import pytest
+
+from eventflow.core import events as ev
+from eventflow.core.actions import ChooseAnchor, Finish
+from tests.given import Given, first
+
+
+def choose(anchor="current", action="continue", **more):
+    return ChooseAnchor(anchor=anchor, action=action, bottleneck="", plan="a plan", **more)
+
+
+def plateau(given, score=0.9):
+    for _ in range(5):
+        given.score(score)
+
+
+def stall(given):
+    """Two plateaus on one line, after which the researcher is asked where to go."""
+    plateau(given)
+    opened = first(given.reply(choose()), ev.BranchOpened)
+    assert opened.current and opened.chosen_by == "model"
+    plateau(given)
+
+
+def stalled(**options):
+    given = Given(**options)
+    given.score(0.5)
+    stall(given)
+    return given
+
+
+@pytest.mark.parametrize("choice", [choose(), choose("best"), choose("stage:1", "redirect")])
+def test_a_stalled_line_makes_way_for_a_fresh_draft(choice):
+    given = stalled()
+    opened = first(given.reply(choice), ev.BranchOpened)
+    assert (opened.anchor, opened.action, opened.chosen_by) == (given.state.start, "redirect", "rule")
+
+
+def test_the_researchers_own_plan_for_a_draft_is_followed():
+    opened = first(stalled().reply(choose("start", "redirect")), ev.BranchOpened)
+    assert (opened.plan, opened.chosen_by) == ("a plan", "model")
+
+
+def test_two_lines_are_combined_once_and_then_a_third_is_drafted():
+    given = stalled()
+    given.reply(choose())
+    given.score(0.6)
+    stall(given)
+    opened = first(given.reply(choose()), ev.BranchOpened)
+    assert (opened.action, opened.anchor.stage, opened.second_parent) == ("combine", 1, 2)
+    stall(given)
+    opened = first(given.reply(choose()), ev.BranchOpened)
+    assert (opened.action, opened.anchor.stage) == ("redirect", None)
+
+
+def test_a_withdrawn_line_is_not_combined():
+    given = stalled()
+    given.reply(choose())
+    given.score(0.4)
+    stall(given)
+    given.then(ev.WithdrawalRequested(stage=1, reason="a leak"))
+    opened = first(given.reply(choose()), ev.BranchOpened)
+    assert (opened.action, opened.second_parent) == ("redirect", None)
+
+
+def test_late_in_the_budget_a_stalled_line_goes_on_with_a_fresh_memory():
+    given = stalled(max_calls=20)
+    opened = first(given.reply(choose()), ev.BranchOpened)
+    assert (opened.anchor.stage, opened.current, opened.plan) == (1, False, "a plan")
+    assert given.state.workers["w0"].thread.exchanges == []
+
+
+def test_a_clear_gain_or_the_users_word_gives_a_line_a_new_chance():
+    for new_chance in (lambda run: run.score(0.4), lambda run: run.then(ev.Steered(text="Keep tuning."))):
+        given = Given()
+        given.score(0.5)
+        plateau(given)
+        given.reply(choose())
+        new_chance(given)
+        plateau(given)
+        assert first(given.reply(choose()), ev.BranchOpened).current
+
+
+def test_a_redirect_in_place_gains_nothing_by_its_first_result_and_finish_cannot_stay():
+    given = Given()
+    given.score(0.5)
+    plateau(given)
+    given.reply(choose(action="redirect"))
+    assert first(given.score(0.7), ev.GateDecided).accepted
+    for _ in range(4):
+        given.score(0.9)
+    decisions = given.reply(Finish(reason="more", action="continue", anchor="best"))
+    assert first(decisions, ev.TurnRequested).purpose == "anchor"
