@@ -5,10 +5,13 @@ import math
 import subprocess
 import sys
 import time
+from functools import partial
 
 import openai
 
 from bench.measuring import Figure, Researcher, Table, echo, in_turn, research, seconds
+from eventflow.compute.interface import Sandbox
+from eventflow.compute.sandbox import choose_mode, confine
 from eventflow.store.history import History
 from tests.endpoint import Scripted, call
 from tests.harness import answer, column, query, toy_task
@@ -65,6 +68,18 @@ def _steps(table, base, task, steps, patience_s):
     table.add("events for a step", Figure([column(run, "SELECT count(*) FROM events")[0] / steps], "events"))
     table.add("the controller's CPU time for a step", Figure([used.cpu_s / steps]))
     table.add("workers with 10 s steps that would fill it", Figure([10 * steps / used.cpu_s], "workers"))
+
+
+def _sandbox(table, base):
+    """What a step pays for its sandbox before eventflow has done anything."""
+    shell = ["bash", "-c", "echo 1"]
+    job = {"argv": shell, "cwd": str(base / "toy")}
+    confine(job, Sandbox(mode="bwrap", python=sys.executable), [job["cwd"]], job["cwd"], [])
+    actions = [
+        partial(subprocess.run, argv, capture_output=True, check=True) for argv in (job["argv"], shell)
+    ]
+    confined, bare = in_turn(actions, WINDOW, 10)
+    table.add("bubblewrap and the shell alone", Figure(confined), Figure(bare, name="the shell"))
 
 
 def _stages(table, base, task):
@@ -126,6 +141,8 @@ def team_seconds(task, run, workers, steps, command):
 def measure(base, options):
     table, task = Table(), toy_task(base / "toy")
     _steps(table, base, task, max(round(100 * options.scale), 3) * WINDOW, 240 * options.patience)
+    if choose_mode("auto") == "bwrap":
+        _sandbox(table, base)
     _stages(table, base, task)
     waits = Figure(repository_submits(base))
     table.add(
