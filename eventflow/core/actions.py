@@ -72,7 +72,7 @@ class Recall(Tool, frozen=True, kw_only=True, tag="recall"):
 
 
 class Borrow(Tool, frozen=True, kw_only=True, tag="borrow"):
-    """Copy a file or folder from any stage into the workspace."""
+    """Copy a file or folder from any stage into the workspace, replacing what is there."""
 
     stage: Count
     path: str

@@ -10,7 +10,7 @@ import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.estimates import mean, same, sum_of_squares
-from eventflow.core.values import Value
+from eventflow.core.values import Value, gain
 
 if TYPE_CHECKING:
     from eventflow.core.stages import Stage
@@ -82,15 +82,19 @@ def std_dev(state: RunState, score: float | None = None) -> float:
     spread = math.sqrt(noise.squares / noise.degrees) if noise.degrees else 0.0
     near = score or (state.best.score if state.best else noise.first_mean)
     if state.task.basis != "timed":
-        return _local_std_dev(state, near) or spread * _shrinkage(state, near, spread)
+        return _local_std_dev(state, near) or spread * _scaling(state, near, spread)
     return spread * near
 
 
-def _shrinkage(state: RunState, score: float, spread: float) -> float:
-    """Until it is measured, a loss that has fallen manyfold is taken to vary less in proportion."""
+def _scaling(state: RunState, score: float, spread: float) -> float:
+    """Until it is measured, a positive score that has improved manyfold is taken to vary in proportion.
+
+    For a score that has risen, that may be too much. But a wide guess brings races, which put it right.
+    """
     first = state.noise.first_mean
-    has_a_true_zero = state.task.direction == "minimize" and first > _SURELY_POSITIVE * spread
-    return score / first if has_a_true_zero and 0 < score < first / _ALIKE else 1.0
+    has_a_true_zero = first > _SURELY_POSITIVE * spread and score > 0
+    improved = gain(state.task.direction, score, first) > 0
+    return score / first if has_a_true_zero and improved and not _alike(score, first) else 1.0
 
 
 def measured_near(state: RunState, score: float) -> bool:

@@ -155,3 +155,10 @@ def test_noise_is_taken_from_stages_of_a_like_score_once_they_have_shown_it():
     state.samples[1] = [noise.Sample(seed=n, score=one) for n, one in enumerate([0.1, 0.1, 0.1, 0.102])]
     assert noise.std_dev(state) == pytest.approx(0.001) and noise.measured_near(state, 0.1)
     assert noise.std_dev(state, 2.0) == pytest.approx(0.02**0.5)
+
+
+@pytest.mark.parametrize(("first_scores", "factor"), [((1.9, 2.1), 5), ((-0.1, 0.1), 1)])
+def test_a_score_that_has_risen_manyfold_is_taken_to_vary_more_unless_it_began_at_zero(first_scores, factor):
+    state = Given(task={"direction": "maximize"}).state
+    noise.count_score(state, [first_scores[0]], first_scores[1])
+    assert noise.std_dev(state, 10.0) == pytest.approx(factor * 0.02**0.5)
