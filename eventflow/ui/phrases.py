@@ -36,7 +36,8 @@ CAUSES: dict[ev.Cause, Advice] = {
     "service": Advice("the model's service was failing", "Resume once it is back."),
     "no_tool_calls": Advice(
         "the model's replies called no tool",
-        "Use a model that is trained for tools, on a server that has them turned on; "
+        "If it had only run out of ideas, `eventflow steer` can give it some. "
+        "Otherwise use a model that is trained for tools, on a server that has them turned on; "
         "`eventflow doctor --model NAME` tries one.",
         "--model NAME",
     ),
