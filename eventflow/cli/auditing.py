@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.choosing import choose_run
 from eventflow.cli.help import SectionedCommand
 from eventflow.cli.output import print_bytes, print_json, print_notice, print_result
 from eventflow.core.units import format_error, format_score, format_size, parse_duration_ms
@@ -43,7 +44,6 @@ def sql(words: tuple[str, ...], as_csv: bool, timeout: str, as_json: bool) -> No
     Example: eventflow sql "SELECT reason FROM gate_decisions WHERE NOT accepted"
     """
     from eventflow.audit import sql as querying
-    from eventflow.audit.locate import find_run
 
     if len(words) > 2 or (as_csv and as_json):
         raise click.UsageError(
@@ -51,7 +51,7 @@ def sql(words: tuple[str, ...], as_csv: bool, timeout: str, as_json: bool) -> No
         )
     if len(words) == 1 and os.path.exists(words[0]):
         raise click.UsageError(f"{words[0]} is a path. Give the QUERY after it, in quotes.")
-    path = find_run(Path(words[0]) if len(words) == 2 else None)
+    path = choose_run(Path(words[0]) if len(words) == 2 else None)
     columns, rows = querying.all_rows(path, words[-1], parse_duration_ms(timeout) / 1000)
     if as_json:
         print_json([dict(zip(columns, row, strict=True)) for row in rows])
@@ -188,10 +188,9 @@ def gc(run: Path | None, dry_run: bool, as_json: bool) -> None:
     \b
     Example: eventflow gc --dry-run
     """
-    from eventflow.audit.locate import find_run
     from eventflow.audit.storage import collect
 
-    tally = collect(find_run(run, to_change=not dry_run), dry_run=dry_run)
+    tally = collect(choose_run(run, to_change=not dry_run), dry_run=dry_run)
     text = (
         f"{'Would drop' if dry_run else 'Dropped'} {tally['blobs']} of the stored files, with "
         f"{format_size(tally['content_bytes'])}. The run now stores {format_size(tally['stored_bytes'])}."

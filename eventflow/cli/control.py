@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.choosing import choose_run
 from eventflow.cli.output import print_notice, print_result
 from eventflow.cli.running import drive, print_outcome, write_final_report
 
@@ -20,10 +21,9 @@ def stop(run: Path | None, pause: bool, source: str | None, as_json: bool) -> No
     \b
     Example: eventflow stop --pause
     """
-    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
-    path = find_run(run, to_change=True)
+    path = choose_run(run, to_change=True)
     if not runs.ask_to_stop(path, pause=pause):
         if not pause:
             drive(
@@ -48,10 +48,9 @@ def steer(run: Path | None, text: str) -> None:
     \b
     Example: eventflow steer -m "Try a log transform of the target."
     """
-    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
-    path = find_run(run, to_change=True)
+    path = choose_run(run, to_change=True)
     runs.steer(path, text)
     print_result(f"Logged in {path}. Every prompt from now on holds it.")
 
@@ -67,10 +66,9 @@ def rewind(run: Path | None, ref: str, worker: str | None, source: str | None) -
     \b
     Example: eventflow rewind --to stage:1
     """
-    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
-    path = find_run(run, to_change=True)
+    path = choose_run(run, to_change=True)
     request = runs.rewind(p.plugins(), path, ref, worker, source)
     write_final_report(path, print_notice)
     print_result(f"{request.worker} of {path} goes on from {ref}, which is event {request.anchor.seq}.")
@@ -92,10 +90,9 @@ def reject(run: Path | None, ref: str, reason: str, source: str | None) -> None:
     \b
     Example: eventflow reject --at stage:3 -m "It trains on the validation rows."
     """
-    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
-    path = find_run(run, to_change=True)
+    path = choose_run(run, to_change=True)
     runs.reject(p.plugins(), path, ref, reason, source)
     write_final_report(path, print_notice)
     print_outcome(path, as_json=False)

@@ -47,8 +47,8 @@ class _Commands(SectionedGroup):
 def main() -> None:
     """Autonomous ML research on a replayable event log.
 
-    RUN is a run folder; left out, it is the newest under ./runs. REF is stage:N, event:N, start, best or
-    last.
+    RUN is a run folder; left out, it is the one in ./runs that was last started or resumed. REF is stage:N,
+    event:N, start, best or last.
 
     \b
     Example: eventflow run concrete

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from eventflow.cli.choosing import choose_run
 from eventflow.cli.help import SectionedOption
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import MAX_REPEATS, MAX_WORKERS, parse_duration_ms, parse_size_bytes
@@ -270,8 +271,7 @@ def plugins() -> "Plugins":
 
 
 def open_history(run: Path | None) -> "History":
-    """The run that RUN names, or else the newest, for reading."""
-    from eventflow.audit.locate import find_run
+    """The run that RUN names, or else the last started, for reading."""
     from eventflow.store.history import History
 
-    return History.open(find_run(run))
+    return History.open(choose_run(run))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.choosing import choose_run
 from eventflow.cli.defaults import CommandWithDefaults
 from eventflow.cli.help import SectionedCommand
 from eventflow.cli.output import print_json, print_result
@@ -125,10 +126,9 @@ def resume(
     \b
     Example: eventflow resume --time 2h
     """
-    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
-    path = find_run(run, to_change=True)
+    path = choose_run(run, to_change=True)
     changes = p.chosen(values)
     drive(
         path,

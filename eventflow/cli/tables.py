@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.choosing import choose_run
 from eventflow.cli.output import print_notice, print_result
 from eventflow.core.units import format_score
 
@@ -26,10 +27,9 @@ def predict(run: Path | None, rows: Path, out: Path, source: str | None) -> None
     \b
     Example: eventflow predict --data next-month.csv --out forecast.csv
     """
-    from eventflow.audit.locate import find_run
     from eventflow.tables import predicting
 
-    predicting.predict(p.plugins(), find_run(run), rows, out, source, print_notice)
+    predicting.predict(p.plugins(), choose_run(run), rows, out, source, print_notice)
     print_result(f"Wrote {out}")
 
 
@@ -49,10 +49,9 @@ def grade(
     \b
     Example: eventflow grade --jsonl runs.jsonl
     """
-    from eventflow.audit.locate import find_run
     from eventflow.benchmarks.grading_runs import grade_run, list_for_mlebench
 
-    graded = grade_run(find_run(run), leaderboards, source)
+    graded = grade_run(choose_run(run), leaderboards, source)
     if jsonl:
         list_for_mlebench(graded, jsonl)
     if graded.score is None:
