@@ -1,6 +1,6 @@
 """The `eventflow` command. Modules of commands import heavy things inside them, so that --help is quick."""
 
-import os
+import errno
 import sys
 
 import click
@@ -19,7 +19,7 @@ from eventflow.cli import (
     watching,
 )
 from eventflow.cli.help import SectionedGroup
-from eventflow.cli.output import print_notice
+from eventflow.cli.output import drop_unwritable_output, print_notice
 from eventflow.cli.signals import unwinding_on_signals
 from eventflow.core.errors import EventflowError
 
@@ -29,15 +29,21 @@ class _Commands(SectionedGroup):
         try:
             with unwinding_on_signals():
                 super().invoke(ctx)
-            sys.stdout.flush()  # A closed pipe must show here, and not as Python exits.
+            sys.stdout.flush()  # A failed write must show here, and not as Python exits.
         except EventflowError as error:
             print_notice(f"Error: {error}")
             sys.exit(error.exit_code)
         except KeyboardInterrupt:
             sys.exit(130)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(0)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            print_notice(f"Error: Cannot write the output: {error.strerror}. Free some space.")
+            sys.exit(EventflowError.exit_code)
+        finally:
+            drop_unwritable_output()
 
 
 @click.group(

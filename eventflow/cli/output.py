@@ -1,6 +1,9 @@
 """How commands print: results on stdout, notices on stderr."""
 
 import json
+import os
+import sys
+from contextlib import suppress
 
 import click
 
@@ -28,4 +31,14 @@ def print_bytes(content: bytes) -> None:
 
 
 def print_notice(text: str) -> None:
-    click.echo(printable(text), err=True)
+    with suppress(OSError):  # With stderr gone, there is nowhere to say so.
+        click.echo(printable(text), err=True)
+
+
+def drop_unwritable_output() -> None:
+    """Python tries failed writes again as it exits, and would then replace the exit status with 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

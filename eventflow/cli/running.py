@@ -13,7 +13,7 @@ from eventflow.cli import parameters as p
 from eventflow.cli.choosing import choose_run
 from eventflow.cli.defaults import CommandWithDefaults
 from eventflow.cli.help import SectionedCommand
-from eventflow.cli.output import print_json, print_result
+from eventflow.cli.output import drop_unwritable_output, print_json, print_result
 
 if TYPE_CHECKING:
     from eventflow.core.events import Event
@@ -207,6 +207,7 @@ def print_outcome(path: Path, as_json: bool) -> None:
             print_json(run_status(history, state))
         else:
             print_result(outcome(history, state))
+    drop_unwritable_output()
 
 
 COMMANDS: list[click.Command] = [run, resume]
