@@ -283,7 +283,7 @@ def reproduce(run: Path | None, ref: str, source: str | None, as_json: bool, **v
     if found.causes:
         lines.append("Likely causes:")
         lines += [f"  {cause}" for cause in found.causes[:_PROBLEMS_SHOWN]]
-    else:
+    elif found.environment:
         lines.append(f"Differences in the environment: {len(found.environment)}; --json lists them.")
     print_result("\n".join(lines), asdict(found), as_json=as_json)
     sys.exit(1 if found.verdict == "different" else 0)

@@ -43,7 +43,7 @@ def stop(run: Path | None, pause: bool, source: str | None, as_json: bool) -> No
 @p.run_argument
 @click.option("-m", "--message", "text", metavar="TEXT", required=True, help="The guidance.")
 def steer(run: Path | None, text: str) -> None:
-    """Give guidance that outlives compaction and rewinds.
+    """Give the researchers guidance, which stays in every prompt.
 
     \b
     Example: eventflow steer -m "Try a log transform of the target."
@@ -61,7 +61,7 @@ def steer(run: Path | None, text: str) -> None:
 @p.worker_option
 @p.task_option
 def rewind(run: Path | None, ref: str, worker: str | None, source: str | None) -> None:
-    """Re-anchor a worker by hand. Its workspace is stored first, so nothing is lost.
+    """Send a worker back to an earlier moment. Its workspace is stored first, so nothing is lost.
 
     \b
     Example: eventflow rewind --to stage:1

@@ -159,8 +159,8 @@ stop_options = _group(
     ),
     option("--max-cost", type=_Parsed("USD", _dollars), help="Start no model call once this is spent."),
     option("--max-total-tokens", type=_COUNT, help="Start no model call once this many are used."),
-    option("--max-calls", type=_COUNT, help="Calls to the model."),
-    option("--max-stages", type=_COUNT, help="End at this many stages."),
+    option("--max-calls", type=_COUNT, help="End after this many calls to the model."),
+    option("--max-stages", type=_COUNT, help="End at this many stages, or accepted results."),
     option("--stop-at-score", type=_Parsed("NUMBER", _number), help="End at a score this good."),
     option(
         "--patience",
@@ -178,7 +178,7 @@ research_options = _group(
     option("--workers", type=whole_number(1, MAX_WORKERS), help="Researchers side by side.  [default: 1]"),
     option("--team", metavar="solo|lab|FILE", help="The roles, prompts and thresholds.  [default: solo]"),
     repeats_option,
-    option("--no-baseline", is_flag=True, help="Do not set a floor before the model starts."),
+    option("--no-baseline", is_flag=True, help="Do not score a floor for the model to beat."),
 )
 compute_options = _group(
     "Hardware and sandbox",
@@ -189,12 +189,12 @@ compute_options = _group(
     option(
         "--python",
         metavar="PATH",
-        help="The agent's interpreter.  [default: the repository's, or eventflow's]",
+        help="The researcher's Python.  [default: the repository's, or eventflow's]",
     ),
     option("--mount", "mounts", type=click.Path(), multiple=True, help="Show this path, read-only."),
     option("--pass-env", metavar="NAME", multiple=True, help="Pass this environment variable to commands."),
     option("--network/--no-network", help="Let commands use the network.  [default: no]"),
-    option("--sandbox", type=click.Choice(["auto", "bwrap", "landlock", "none"]), help="[default: auto]"),
+    option("--sandbox", type=click.Choice(["auto", "bwrap", "landlock", "none"]), help="What confines commands.  [default: auto]"),
     option(
         "--ray",
         metavar="ADDRESS",

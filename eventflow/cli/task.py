@@ -85,7 +85,11 @@ def _for_repository(folder: Path, name: str, source: Path | None, given: dict[st
     if source is None:
         raise EventflowError("--command and its options are for a repository. Name it with --from.")
     new_repository_task(folder, source, Options(**given))
-    print_result(f"Wrote {folder}. Its task.md is the researcher's brief.\nThen: eventflow task check {name}")
+    if (folder / "task.md").read_text("utf-8").strip():
+        brief = "Its task.md is the researcher's brief."
+    else:
+        brief = "Its task.md is empty: write there what the researcher should know."
+    print_result(f"Wrote {folder}. {brief}\nThen: eventflow task check {name}")
 
 
 def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -> NoReturn:
@@ -116,7 +120,7 @@ def _draft(folder: Path, name: str, competition: Path, values: dict[str, Any]) -
 
 @task.command(cls=SectionedCommand)
 @click.argument("source", metavar="TASK")
-@click.option("--python", envvar="EVENTFLOW_PYTHON", metavar="PATH", help="The agent's interpreter.")
+@click.option("--python", envvar="EVENTFLOW_PYTHON", metavar="PATH", help="The researcher's Python.")
 @click.option(
     "--mount",
     envvar="EVENTFLOW_MOUNT",
