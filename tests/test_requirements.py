@@ -18,4 +18,6 @@ def oldest_allowed(name, requirements):
 
 @pytest.mark.parametrize("name", ["openpyxl", "pyarrow", "zstandard"])
 def test_no_reader_may_be_older_than_pandas_accepts(name):
-    assert oldest_allowed(name, PROJECT["project"]["dependencies"]) >= oldest_allowed(name, requires("pandas"))
+    assert oldest_allowed(name, PROJECT["project"]["dependencies"]) >= oldest_allowed(
+        name, requires("pandas")
+    )

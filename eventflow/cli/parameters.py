@@ -194,7 +194,11 @@ compute_options = _group(
     option("--mount", "mounts", type=click.Path(), multiple=True, help="Show this path, read-only."),
     option("--pass-env", metavar="NAME", multiple=True, help="Pass this environment variable to commands."),
     option("--network/--no-network", help="Let commands use the network.  [default: no]"),
-    option("--sandbox", type=click.Choice(["auto", "bwrap", "landlock", "none"]), help="What confines commands.  [default: auto]"),
+    option(
+        "--sandbox",
+        type=click.Choice(["auto", "bwrap", "landlock", "none"]),
+        help="What confines commands.  [default: auto]",
+    ),
     option(
         "--ray",
         metavar="ADDRESS",

@@ -1,4 +1,4 @@
-"""Output that cannot be written. Python buffers it, as it does for a user, whatever the tests' own setting."""
+"""Output that cannot be written, with Python buffering it as it does for a user."""
 
 import os
 from pathlib import Path
