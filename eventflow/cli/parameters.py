@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from eventflow.cli.choosing import choose_run
 from eventflow.cli.help import SectionedOption
 from eventflow.core.errors import EventflowError
 from eventflow.core.units import MAX_REPEATS, MAX_WORKERS, parse_duration_ms, parse_size_bytes
@@ -158,8 +159,8 @@ stop_options = _group(
     ),
     option("--max-cost", type=_Parsed("USD", _dollars), help="Start no model call once this is spent."),
     option("--max-total-tokens", type=_COUNT, help="Start no model call once this many are used."),
-    option("--max-calls", type=_COUNT, help="Calls to the model."),
-    option("--max-stages", type=_COUNT, help="End at this many stages."),
+    option("--max-calls", type=_COUNT, help="End after this many calls to the model."),
+    option("--max-stages", type=_COUNT, help="End at this many stages, or accepted results."),
     option("--stop-at-score", type=_Parsed("NUMBER", _number), help="End at a score this good."),
     option(
         "--patience",
@@ -177,7 +178,7 @@ research_options = _group(
     option("--workers", type=whole_number(1, MAX_WORKERS), help="Researchers side by side.  [default: 1]"),
     option("--team", metavar="solo|lab|FILE", help="The roles, prompts and thresholds.  [default: solo]"),
     repeats_option,
-    option("--no-baseline", is_flag=True, help="Do not set a floor before the model starts."),
+    option("--no-baseline", is_flag=True, help="Do not score a floor for the model to beat."),
 )
 compute_options = _group(
     "Hardware and sandbox",
@@ -188,12 +189,16 @@ compute_options = _group(
     option(
         "--python",
         metavar="PATH",
-        help="The agent's interpreter.  [default: the repository's, or eventflow's]",
+        help="The researcher's Python.  [default: the repository's, or eventflow's]",
     ),
     option("--mount", "mounts", type=click.Path(), multiple=True, help="Show this path, read-only."),
     option("--pass-env", metavar="NAME", multiple=True, help="Pass this environment variable to commands."),
     option("--network/--no-network", help="Let commands use the network.  [default: no]"),
-    option("--sandbox", type=click.Choice(["auto", "bwrap", "landlock", "none"]), help="[default: auto]"),
+    option(
+        "--sandbox",
+        type=click.Choice(["auto", "bwrap", "landlock", "none"]),
+        help="What confines commands.  [default: auto]",
+    ),
     option(
         "--ray",
         metavar="ADDRESS",
@@ -270,8 +275,7 @@ def plugins() -> "Plugins":
 
 
 def open_history(run: Path | None) -> "History":
-    """The run that RUN names, or else the newest, for reading."""
-    from eventflow.audit.locate import find_run
+    """The run that RUN names, or else the last started, for reading."""
     from eventflow.store.history import History
 
-    return History.open(find_run(run))
+    return History.open(choose_run(run))

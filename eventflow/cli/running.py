@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from eventflow.cli import parameters as p
+from eventflow.cli.choosing import choose_run
 from eventflow.cli.defaults import CommandWithDefaults
 from eventflow.cli.help import SectionedCommand
-from eventflow.cli.output import print_json, print_result
+from eventflow.cli.output import drop_unwritable_output, print_json, print_result
 
 if TYPE_CHECKING:
     from eventflow.core.events import Event
@@ -125,10 +126,9 @@ def resume(
     \b
     Example: eventflow resume --time 2h
     """
-    from eventflow.audit.locate import find_run
     from eventflow.runtime import runs
 
-    path = find_run(run, to_change=True)
+    path = choose_run(run, to_change=True)
     changes = p.chosen(values)
     drive(
         path,
@@ -207,6 +207,7 @@ def print_outcome(path: Path, as_json: bool) -> None:
             print_json(run_status(history, state))
         else:
             print_result(outcome(history, state))
+    drop_unwritable_output()
 
 
 COMMANDS: list[click.Command] = [run, resume]
