@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eventflow.api import Evaluation, Event, EventflowError, Run, Stage, open_run, resume, run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Evaluation", "Event", "EventflowError", "Run", "Stage", "open_run", "resume", "run"]
 
 

@@ -13,6 +13,7 @@ def _no_settings_of_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "EVENTFLOW_"))]:
             patch.delenv(name)
+        patch.delenv("PYTHONUNBUFFERED", raising=False)  # It would hide what buffering does to users.
         # With a fixed key, a table is split in the same way on every machine.
         state = write(tmp_path_factory.mktemp("state"), {"eventflow/split.key": "0" * 64})
         patch.setenv("XDG_STATE_HOME", str(state))

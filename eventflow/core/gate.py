@@ -173,9 +173,13 @@ def _in_terms_of_noise(state: RunState, worker: Worker, lead: races.Lead, rival:
         return f"the change has no effect: on the same seed, it scores just what stage {rival.number} does"
     scores = races.counted_scores(state, races.submission_of(worker))
     count = len(scores)
+    spread = format_error(noise.std_dev(state, rival.score))  # The gain's error rests on this one.
+    own_spread = format_error(noise.std_dev(state, mean(scores)))
+    if not noise.alike(mean(scores), rival.score) and own_spread != spread:
+        spread += f" at that stage's score, and about {own_spread} at this"
     figures = (
         f"a gain of {format_estimate(lead.gain, lead.error)} on {count} seed{'' if count == 1 else 's'}, "
-        f"where the noise of one is {format_error(noise.std_dev(state, mean(scores)))}"
+        f"where the noise of one is {spread}"
     )
     if races.wins(state, lead):
         return f"ahead of stage {rival.number}: {figures}"

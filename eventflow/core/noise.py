@@ -94,25 +94,25 @@ def _scaling(state: RunState, score: float, spread: float) -> float:
     first = state.noise.first_mean
     has_a_true_zero = first > _SURELY_POSITIVE * spread and score > 0
     improved = gain(state.task.direction, score, first) > 0
-    return score / first if has_a_true_zero and improved and not _alike(score, first) else 1.0
+    return score / first if has_a_true_zero and improved and not alike(score, first) else 1.0
 
 
 def measured_near(state: RunState, score: float) -> bool:
     """Whether `std_dev` rests on scores of about that size."""
-    if state.task.basis == "timed" or _alike(score, state.noise.first_mean):
+    if state.task.basis == "timed" or alike(score, state.noise.first_mean):
         return True
     return _local_std_dev(state, score) > 0
 
 
-def _alike(score: float, other: float) -> bool:
+def alike(score: float, other: float) -> bool:
     return abs(score) <= _ALIKE * abs(other) and abs(other) <= _ALIKE * abs(score)
 
 
 def _local_std_dev(state: RunState, score: float) -> float:
     """A loss that has fallen manyfold has another spread. Zero until stages of that size have shown it."""
-    if _alike(score, state.noise.first_mean):
+    if alike(score, state.noise.first_mean):
         return 0.0
-    groups = [scores_of(state.samples[one.number]) for one in state.stages if _alike(one.score, score)]
+    groups = [scores_of(state.samples[one.number]) for one in state.stages if alike(one.score, score)]
     degrees = sum(len(scores) - 1 for scores in groups)
     return math.sqrt(sum(map(sum_of_squares, groups)) / degrees) if degrees >= _FEWEST_LOCAL_DEGREES else 0.0
 

@@ -139,11 +139,11 @@ def _model(options: Options) -> _Verdict:
         message = "none given, so tables run on the baseline researcher. Add --model NAME to try a service."
         return "ok", message
     clients = model_clients(options, load_team(options.team), "doctor").values()
-    verdicts = [asyncio.run(_probe(client)) for client in clients]
+    verdicts = [asyncio.run(_probe(client, options.context)) for client in clients]
     return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict[0]))
 
 
-async def _probe(client: ModelClient) -> _Verdict:
+async def _probe(client: ModelClient, given_window: int | None) -> _Verdict:
     """One small, real call. A service can answer well and still ignore tools."""
     name = client.endpoint.model
     quirks: list[str] = []
@@ -165,7 +165,7 @@ async def _probe(client: ModelClient) -> _Verdict:
             f"{name} answered, but called no tool. Use a model trained for tools, and turn them on in the "
             "server (vLLM: --enable-auto-tool-choice and --tool-call-parser; llama.cpp: --jinja)."
         )
-    window = client.window_tokens or context_window(client.endpoint)
+    window = given_window or client.window_tokens or context_window(client.endpoint)
     facts = [f"a window of {window} tokens" if window else "window unknown (give --context)"]
     if not known_price(client.endpoint):
         facts.append("price unknown (give --price)")

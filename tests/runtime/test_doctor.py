@@ -46,3 +46,9 @@ def test_a_machine_with_no_sandbox_is_told_how_to_get_one_and_runs_no_model(monk
         assert "apt install bubblewrap" in findings(code=1)["sandbox"]["message"]
     with Scripted([]) as server:
         assert "--sandbox none" in cli("run", toy, "--out", out, *with_model(server), code=2).stderr
+
+
+def test_a_given_window_is_not_asked_for():
+    with Scripted([call("bash", command="echo hello")]) as server:
+        found = findings(*with_model(server), "--context", 32_000, code=0)
+    assert "a window of 32000 tokens" in found["model"]["message"]

@@ -84,3 +84,21 @@ def test_without_rewinds_a_model_stays_on_one_branch(toy, out, tmp_path):
         research(toy, out, server, "--team", team, "--max-calls", 3)
     assert column(out, "SELECT branch FROM gate_decisions") == [1, 1, 1]
     assert "finish" not in offered(server.requests[-1]) and "`finish`" not in text_of(server.requests[-1])
+
+
+def test_a_stalled_line_gets_a_fresh_draft_or_else_a_fresh_memory(toy, out, tmp_path):
+    team = team_with(tmp_path / "hasty", plateau=2)
+    stay = call("choose_anchor", anchor="current", action="continue", bottleneck="none", plan="Tune on.")
+    replies = [answer(1), answer(2), answer(3), stay, answer(4), answer(5), stay, answer(0)]
+    with Scripted(replies) as server:
+        research(toy, out, server, "--team", team, "--stop-at-score", 0)
+    assert "has stalled" not in text_of(server.requests[3])
+    assert "a `redirect` from `start`" in text_of(server.requests[6])
+    assert query(out, "SELECT parent, score FROM stages") == [(None, 1), (None, 0)]
+    assert_sound(out)
+
+    with Scripted(replies) as server:
+        research(toy, tmp_path / "late", server, "--team", team, "--max-calls", len(replies))
+    assert "the next branch gets a fresh memory" in text_of(server.requests[6])
+    assert len(server.requests[4]["messages"]) > len(server.requests[7]["messages"]) == 2
+    assert query(tmp_path / "late", "SELECT parent, score FROM stages") == [(None, 1), (1, 0)]

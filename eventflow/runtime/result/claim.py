@@ -31,8 +31,8 @@ def _no_claim(state: RunState, best: Stage) -> str:
     score = f"stage {best.number}, with {state.task.metric} {format_estimate(best.score, best.std_error)}"
     if state.floor_to_beat:
         return f"No claim: nothing has improved on the floor, {score}."
-    if state.task.measures_code and state.researcher.sets_floor:
-        return f"No claim, as no researcher was given. The floor is {score}."
+    if state.researcher.sets_floor:
+        return f"No claim, as no --model or --agent was given to improve on the floor: {score}."
     return f"No claim, as the run has no floor to compare with. Its best is {score}."
 
 
