@@ -188,7 +188,7 @@ def write_final_report(path: Path, notify: "Notify") -> None:
         with History.open(path) as history:
             state = history.state()
             if state.status == "ended" and state.answer:
-                from eventflow.ui.pages import write_report
+                from eventflow.ui.report import write_report
 
                 write_report(history, report_path(history.path, state))
     except Exception as error:  # A failed report must not fail the run.

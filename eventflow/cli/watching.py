@@ -131,7 +131,7 @@ def report(run: Path | None, out: Path) -> None:
     \b
     Example: eventflow report --out report.html
     """
-    from eventflow.ui.pages import write_report
+    from eventflow.ui.report import write_report
 
     with p.open_history(run) as history:
         write_report(history, out)
