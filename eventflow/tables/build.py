@@ -8,7 +8,6 @@ import io
 import json
 import shutil
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,9 +16,10 @@ import pandas as pd
 import pyarrow.csv
 
 from eventflow.core.errors import EventflowError
-from eventflow.core.values import Caution, TableOptions, TaskInfo
+from eventflow.core.values import TableOptions, TaskInfo
 from eventflow.tables import assets, competitions, leaks
 from eventflow.tables.arranging import Rows, arrange, fingerprint
+from eventflow.tables.built import Built
 from eventflow.tables.cautions import table_cautions
 from eventflow.tables.cleaning import Cleaner
 from eventflow.tables.columns import in_one_piece
@@ -36,7 +36,7 @@ from eventflow.tables.matching import Training, clean_like, is_respelled
 from eventflow.tables.memory import release_memory, within_memory
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.missing_codes import coded_features
-from eventflow.tables.problem import Problem, read_problem
+from eventflow.tables.problem import Problem, read_problem, unused_name
 from eventflow.tables.reading import listing
 from eventflow.tables.salt import new_salt
 from eventflow.tables.sources import locate, source_files
@@ -44,13 +44,6 @@ from eventflow.tables.splitting import SEARCH
 from eventflow.tables.submission import Array, Form
 
 WRITTEN_CELLS = 400_000  # At a time.
-
-
-@dataclass(frozen=True)
-class Built:
-    notices: list[str]
-    cautions: list[Caution]
-    salt: str | None
 
 
 def build_package(
@@ -78,7 +71,7 @@ def build_package(
             _write_package(problem, assets.list_files(entries, Path(scratch)), seed, salt, into)
     tables = [table for table in (problem.train, problem.test) if table]
     notices = [*(notice for table in tables for notice in table.notices), *problem.notices]
-    return Built(notices, problem.cautions, salt)
+    return Built(notices=tuple(notices), cautions=tuple(problem.cautions), salt=salt)
 
 
 def _write_package(problem: Problem, files: dict[str, Path], seed: int, salt: str | None, into: Path) -> None:
@@ -167,9 +160,7 @@ def _describe_columns(problem: Problem, form: Form, features: dict[str, str], ro
 def _key_name(problem: Problem, features: list[str]) -> str:
     taken = {*features, *problem.labels.values, problem.group, problem.time, "split"}
     name = problem.id if problem.id and problem.id not in taken and "/" not in problem.id else "id"
-    while name in taken:
-        name = f"row_{name}"
-    return name
+    return unused_name(name, taken)
 
 
 def _clean_rows(problem: Problem, cleaner: Cleaner, features: dict[str, str]) -> pd.DataFrame:

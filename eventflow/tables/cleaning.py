@@ -111,7 +111,7 @@ class Cleaner:
     def _without_coded_numbers(self, column: str, clean: pd.Series) -> pd.Series:
         """A code counts in any spelling of its number, such as -200,00."""
         codes = pd.Series(self.missing, dtype=str)
-        is_coded = clean.isin(numbers.read(codes, ".").combine_first(numbers.read(codes, ",")))
+        is_coded = clean.isin(numbers.read_either_mark(codes))
         self.coded[column] += int(is_coded.sum())
         return clean[~is_coded]
 

@@ -1,38 +1,19 @@
 """Writes the texts of a table's task package: task.toml, task.md and evaluate.py."""
 
-import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from eventflow.tables import package_texts
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.reading import listing
 from eventflow.tables.sources import Source
-
-EVALUATOR = '''"""Scores a submission on the rows that were kept back."""
-
-from pathlib import Path
-
-from eventflow.tables.scoring import main
-
-main(Path(__file__).parent)
-'''
-
-MANIFEST = """name = {name}
-metric = "{metric}"
-direction = "{direction}"
-artifact = "submission.csv"
-
-[evaluator]
-command = ["python", "evaluate.py"]
-timeout = "30m"
-"""
 
 DATA_SECTION = """# The data and the submission
 
 This section is exact. It overrides anything above about files, ids and the form of a submission.
 
-Predict {targets}. The score is {metric} ({title}){averaged}; {better} is better.
+Predict {targets}. {score}
 
 - `data/train.csv`: {train_rows:,} labelled rows. `data/test.csv`: {test_rows:,} rows to predict.
 - Both are UTF-8 with commas, decimal points and ISO dates. Only an empty cell is missing, so read them with
@@ -64,24 +45,22 @@ test.csv. At the end it must repeat the command's predictions, for a few rows an
 def write_texts(
     source: Source, columns: dict[str, Any], others: list[str], into: Path, saves_model: bool
 ) -> None:
-    metric = METRICS[columns["metric"]]
     section = DATA_SECTION.format_map(
         columns
         | {
             "targets": listing(columns["targets"]),
-            "title": metric.title,
-            "averaged": ", averaged over the targets" if len(columns["targets"]) > 1 else "",
-            "better": "lower" if metric.direction == "minimize" else "higher",
+            "score": package_texts.score_sentence(columns["metric"], columns["targets"]),
             "facts": "\n".join(f"- {fact}" for fact in _facts(columns, others)),
             "outputs": _outputs(columns),
         }
     )
     if saves_model:  # The packages of release 0.1.0 must come out as they were.
         section += MODEL_SECTION
-    name = json.dumps(source.name, ensure_ascii=False)
-    (into / "task.md").write_text(f"{source.description().strip()}\n\n{section}".lstrip(), encoding="utf-8")
-    (into / "task.toml").write_text(MANIFEST.format_map(columns | {"name": name}), encoding="utf-8")
-    (into / "evaluate.py").write_text(EVALUATOR)
+    package_texts.write_description(source, section, into)
+    package_texts.write_manifest(source, columns["metric"], into)
+    package_texts.write_evaluator(
+        "eventflow.tables.scoring", "Scores a submission on the rows that were kept back.", into
+    )
 
 
 def feature_kinds(features: dict[str, str], most: int) -> list[str]:

@@ -139,6 +139,11 @@ class TablePackage:
         _, *rows = submission.read_rows(self._private / "rows.csv")
         submission.deliver(_read(artifact, self._form), self._form, rows, out)
 
+    def deliver_in_place(self, artifact: Path) -> None:
+        keyed = artifact.rename(artifact.with_name("keyed.csv"))
+        self.deliver(keyed, artifact)
+        keyed.unlink()
+
     def write_rebuild(
         self, result: Path, members: Sequence[tuple[str, str, float]], refitted: Collection[str], home: Path
     ) -> None:

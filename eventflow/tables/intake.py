@@ -135,7 +135,7 @@ class Intake:
         spelled = {table.find(str(name)): name for name in frame}
         codes = pd.Series(self._training.missing, dtype=str)
         if len(codes):
-            codes = numbers.as_floats(numbers.read(codes, ".").combine_first(numbers.read(codes, ",")))
+            codes = numbers.as_floats(numbers.read_either_mark(codes))
         for name, kind in self._columns["features"].items():
             if kind == "category" and self._known[name].issuperset(cells := table.cells[name].tolist()):
                 clean[name] = cells

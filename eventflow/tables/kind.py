@@ -14,19 +14,12 @@ from eventflow.compute.cleanup import remove
 from eventflow.core.errors import EventflowError
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
-from eventflow.core.values import Caution, TaskInfo, Value
+from eventflow.core.values import TaskInfo
+from eventflow.tables.built import Built
 from eventflow.tables.salt import key_file
 from eventflow.tables.sources import competition_folder, is_table_source, read_settings, table_files
 from eventflow.tasks.kind import Combiner, ModelWriter, TaskKind, is_package
 from eventflow.tasks.package import Task, load_package
-
-
-class _Build(Value, frozen=True, kw_only=True):
-    """build.json. It is written last, so that it marks a finished build."""
-
-    notices: tuple[str, ...]
-    cautions: tuple[Caution, ...] = ()
-    salt: str | None = None
 
 
 class TableKind(TaskKind):
@@ -49,11 +42,8 @@ class TableKind(TaskKind):
         return _build(path, options, build_dir, earlier)
 
     def reopen(self, path: Path, build_dir: Path) -> Task | None:
-        try:
-            build = msgspec.json.decode((build_dir / "build.json").read_bytes(), type=_Build)
-        except (OSError, msgspec.DecodeError):
-            return None
-        return _load(path, build_dir, build)
+        built = Built.load(build_dir)
+        return _load(path, build_dir, built) if built else None
 
     def summary(self, folder: Path) -> str | None:
         return read_settings(folder).summary if (folder / "table.toml").is_file() else None
@@ -72,9 +62,7 @@ class TableKind(TaskKind):
         from eventflow.tables.final import TablePackage
 
         table = TablePackage(task.root)
-        keyed = artifact.rename(draft / "keyed.csv")
-        table.deliver(keyed, artifact)
-        keyed.unlink()
+        table.deliver_in_place(artifact)
         recipes = [(member.name, member.command or "false", weight) for member, weight in answer.members]
         refitted = [member.name for member, _ in answer.members if member.evaluation_seq in answer.refitted]
         table.write_rebuild(draft, recipes, refitted if task.info.has_test_rows else [], home)
@@ -98,12 +86,11 @@ def _build(path: Path, options: Options, build_dir: Path, earlier: TaskInfo | No
     remove(build_dir)
     build_dir.mkdir(parents=True)
     built = build_package(path, options.table, options.seed, build_dir, earlier)
-    build = _Build(notices=tuple(built.notices), cautions=tuple(built.cautions), salt=built.salt)
-    (build_dir / "build.json").write_bytes(msgspec.json.encode(build))
-    return _load(path, build_dir, build)
+    built.save(build_dir)
+    return _load(path, build_dir, built)
 
 
-def _load(path: Path, build_dir: Path, build: _Build) -> Task:
+def _load(path: Path, build_dir: Path, built: Built) -> Task:
     from eventflow.tables.final import has_test_rows
 
     task = load_package(build_dir)
@@ -116,15 +103,15 @@ def _load(path: Path, build_dir: Path, build: _Build) -> Task:
         refittable=True,
         saves_model=True,
         predicts=True,
-        salt=build.salt,
+        salt=built.salt,
     )
     # The true answers of a competition lie beside its public folder.
     hidden = (*task.hidden, competition_folder(path) or path.resolve(), key_file())
     return dataclasses.replace(
         task,
         info=info,
-        notices=build.notices,
-        cautions=build.cautions,
+        notices=built.notices,
+        cautions=built.cautions,
         hidden=hidden,
         built_from=partial(table_files, path),
     )

@@ -46,6 +46,11 @@ def read(values: pd.Series, mark: str) -> pd.Series:
     return shortest(values.str.replace("," if mark == "." else ".", "").str.replace(",", "."))
 
 
+def read_either_mark(values: pd.Series) -> pd.Series:
+    """As `read`, with a decimal point where that is possible, and otherwise with a comma."""
+    return read(values, ".").combine_first(read(values, ","))
+
+
 def shortest(values: pd.Series) -> pd.Series:
     """Of numbers with a decimal point and no other marks. One that is too large for a float is left out."""
     floats = values.astype("float64[pyarrow]")

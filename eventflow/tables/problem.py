@@ -1,6 +1,7 @@
 """Decides what a table is for: its targets, metric, id column and features."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -50,14 +51,14 @@ def read_problem(source: Source, options: TableOptions) -> Problem:
     train = read_table(source.train) if source.train else table_of_files(source, sample)
     if test:
         test.adopt_names(train.cells)
-    targets = list(dict.fromkeys(train.require(name, "--target") for name in options.target))
+    targets = given_targets(train, options)
     predicted: list[str] = []
     if sample:
         keys = competitions.sample_keys(sample, test)
         predicted = [name for name in sample.cells if name not in keys]
         targets = targets or competitions.sample_targets(source, train, predicted)
         test = _rows_of_sample(sample, keys, test, train)
-    targets = targets or _infer_target(train, test)
+    targets = targets or infer_target(train, test, "predict")
     id_column = train.require(options.id, "--id") if options.id else None
     group = train.require(options.group, "--group") if options.group else None
     time = train.require(options.time_column, "--time-column") if options.time_column else None
@@ -110,12 +111,24 @@ def _rows_of_sample(
     return test
 
 
-def _infer_target(train: TextTable, test: TextTable | None) -> list[str]:
+def given_targets(train: TextTable, options: TableOptions) -> list[str]:
+    return list(dict.fromkeys(train.require(name, "--target") for name in options.target))
+
+
+def infer_target(train: TextTable, test: TextTable | None, verb: str) -> list[str]:
+    """The one column that the test file lacks. `verb` is for the refusal: predict or forecast."""
     absent = [name for name in train.cells if test and name not in test.cells]
     if len(absent) != 1:
         columns = listing(absent or train.cells, 30)
-        raise EventflowError(f"Say with --target which column of {train.path.name} to predict: {columns}.")
+        raise EventflowError(f"Say with --target which column of {train.path.name} to {verb}: {columns}.")
     return absent
+
+
+def unused_name(name: str, taken: Container[str | None]) -> str:
+    """A name for a column that eventflow adds."""
+    while name in taken:
+        name = f"row_{name}"
+    return name
 
 
 def _counts_rows(train: TextTable, name: str) -> bool:

@@ -92,6 +92,9 @@ def evaluate(package: Path, submission: Path) -> dict[str, object]:
     }
 
 
-def main(package: Path) -> None:
-    evidence = evaluate(package, Path(sys.argv[-1]))
+def print_evidence(evidence: dict[str, object]) -> None:
     print(json.dumps({key: value for key, value in evidence.items() if value is not None}))
+
+
+def main(package: Path) -> None:
+    print_evidence(evaluate(package, Path(sys.argv[-1])))

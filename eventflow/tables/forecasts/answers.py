@@ -1,13 +1,12 @@
 """A forecast's evaluator. It scores as a table's does, beside the seasonal naive forecast."""
 
-import json
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from eventflow.tables import scoring
-from eventflow.tables.forecasts.windows import load_windows
+from eventflow.tables.forecasts.windows import load_windows, window_numbers
 from eventflow.tables.submission import read_predictions
 
 
@@ -17,8 +16,7 @@ def evaluate(package: Path, artifact: Path) -> dict[str, object]:
         return evidence
     answers = scoring.Answers(package / "private")
     kept_back = read_predictions(artifact, answers.form)[answers.places]
-    ends = np.cumsum([window.rows for window in load_windows(package / "origins")])
-    origins = ends.searchsorted(answers.places, side="right")
+    origins = window_numbers(load_windows(package / "origins"), answers.places)
     by_origin = {
         f"origin_{number + 1}": answers.score(kept_back, origins == number)
         for number in np.unique(origins[answers.is_search])
@@ -29,5 +27,4 @@ def evaluate(package: Path, artifact: Path) -> dict[str, object]:
 
 
 def main(package: Path) -> None:
-    evidence = evaluate(package, Path(sys.argv[-1]))
-    print(json.dumps({key: value for key, value in evidence.items() if value is not None}))
+    scoring.print_evidence(evaluate(package, Path(sys.argv[-1])))

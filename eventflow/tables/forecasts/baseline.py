@@ -11,8 +11,8 @@ from typing import NamedTuple
 from eventflow.core.actions import Action, ChooseAnchor, Submit, WriteFile
 from eventflow.core.budget import time_left_ms
 from eventflow.core.state import RunState
-from eventflow.core.values import Traits
 from eventflow.researchers.interface import Researcher, TurnView
+from eventflow.tables.baseline.researcher import BaselineResearcher
 from eventflow.tasks.package import Task
 
 COMMAND = "python train.py"
@@ -58,7 +58,7 @@ IDEAS = (
 
 
 class ForecastResearcher(Researcher):
-    traits = Traits(name="baseline", sets_floor=True, worth_borrowing="train.py and solution/")
+    traits = BaselineResearcher.traits
 
     def __init__(self, task: Task) -> None:
         columns = json.loads((task.root / "data" / "columns.json").read_bytes())

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from eventflow.core.errors import EventflowError
-from eventflow.core.values import Caution, TableOptions
+from eventflow.core.values import TableOptions
 from eventflow.tables import numbers
+from eventflow.tables.built import Built
 from eventflow.tables.delivery import formula_notices
 from eventflow.tables.forecasts import views
 from eventflow.tables.forecasts.describing import write_texts
@@ -31,8 +32,8 @@ from eventflow.tables.submission import Array, write_predictions
 FEWEST_GROUPS = 12  # For a standard error. With fewer series, each is cut into stretches of time.
 
 
-def build_forecast(source: Path, options: TableOptions, into: Path) -> tuple[list[str], list[Caution]]:
-    """Write the package into an empty folder. Returns the notices and cautions."""
+def build_forecast(source: Path, options: TableOptions, into: Path) -> Built:
+    """Write the package into an empty folder."""
     located = locate(source)
     private = into / "private"
     private.mkdir(parents=True)
@@ -50,7 +51,7 @@ def build_forecast(source: Path, options: TableOptions, into: Path) -> tuple[lis
     schema.save(private)
     write_view(into / "origins", 0, into / "data")
     write_texts(located, schema, origins, floors, into)
-    return notices, problem.cautions
+    return Built(notices=tuple(notices), cautions=tuple(problem.cautions))
 
 
 def _scorable_origins(schema: Schema, rows: pd.DataFrame) -> Origins:
@@ -128,7 +129,7 @@ def _write_answers(schema: Schema, tests: pd.DataFrame, origins: Origins, privat
 
 def _groups(schema: Schema, rows: pd.DataFrame) -> Array:
     """The rows whose errors go together."""
-    series = _series_numbers(schema, rows)
+    series = views.series_numbers(rows, schema.series)
     stretches = math.ceil(FEWEST_GROUPS / series.nunique())
     order = rows[schema.period].rank(method="dense").astype(int) - 1
     return np.asarray(series * stretches + order * stretches // (order.max() + 1))
@@ -154,7 +155,7 @@ def _write_floors(
 def _naive(schema: Schema, history: pd.DataFrame, tests: pd.DataFrame, target: str, season: int) -> Array:
     """What solution/naive.py forecasts, in far less time."""
     rows = pd.concat([history, tests], ignore_index=True)
-    series = _series_numbers(schema, rows).to_numpy()
+    series = views.series_numbers(rows, schema.series).to_numpy()
     places = series * season + rows[schema.period].to_numpy() % season
     values = numbers.as_floats(history[target])
     forecasts = []
@@ -165,10 +166,6 @@ def _naive(schema: Schema, history: pd.DataFrame, tests: pd.DataFrame, target: s
         found = pd.Series(np.where(alike.isna(), last, alike))
         forecasts.append(found.fillna(found.mean()).fillna(0))
     return np.concatenate(forecasts)
-
-
-def _series_numbers(schema: Schema, rows: pd.DataFrame) -> pd.Series:
-    return rows.groupby(schema.series).ngroup() if schema.series else pd.Series(0, rows.index)
 
 
 def _describe(schema: Schema, origins: Origins) -> str:

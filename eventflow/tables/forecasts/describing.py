@@ -1,33 +1,15 @@
 """Writes the texts of a forecast's task package, and the files that its workspace starts with."""
 
-import json
 from importlib.resources import files
 from pathlib import Path
 
+from eventflow.tables import package_texts
 from eventflow.tables.forecasts.origins import Origins
 from eventflow.tables.forecasts.schema import Schema
-from eventflow.tables.metrics import METRICS
 from eventflow.tables.reading import listing
 from eventflow.tables.sources import Source
 
-EVALUATOR = '''"""Scores the forecasts from all origins."""
-
-from pathlib import Path
-
-from eventflow.tables.forecasts.answers import main
-
-main(Path(__file__).parent)
-'''
-
-MANIFEST = """name = {name}
-metric = "{metric}"
-direction = "{direction}"
-artifact = "submission.csv"
-
-[evaluator]
-command = ["python", "evaluate.py"]
-timeout = "30m"
-
+REBUILD_SECTION = """
 [rebuild]
 command = "python train.py"
 timeout = "24h"
@@ -37,7 +19,7 @@ DATA_SECTION = """# The data and the submission
 
 This section is exact. It overrides anything above about files, ids and the form of a submission.
 
-Forecast {targets} for the next {horizon}. The score is {metric} ({title}){averaged}; {better} is better.
+Forecast {targets} for the next {horizon}. {score}
 
 - `data/train.csv`: all that is known at the first origin, `{time}` {origin}. Each series has a row for every
   period since its first value, with an empty target for a gap. `{period}` numbers the periods.
@@ -65,14 +47,10 @@ def write_texts(
     source: Source, schema: Schema, origins: Origins, floors: dict[str, float], into: Path
 ) -> None:
     """`floors` has the search scores of the `naive` and `seasonal` forecasts."""
-    metric = METRICS[schema.metric]
     section = DATA_SECTION.format(
         targets=listing(schema.targets),
         horizon=schema.calendar.count(schema.horizon),
-        metric=schema.metric,
-        title=metric.title,
-        averaged=", averaged over the targets" if len(schema.targets) > 1 else "",
-        better="lower" if metric.direction == "minimize" else "higher",
+        score=package_texts.score_sentence(schema.metric, schema.targets),
         time=schema.time,
         origin=schema.calendar.name(origins.search[0]),
         period=schema.period,
@@ -82,11 +60,11 @@ def write_texts(
         searches=len(origins.search),
         **floors,
     )
-    name = json.dumps(source.name, ensure_ascii=False)
-    manifest = MANIFEST.format(name=name, metric=schema.metric, direction=metric.direction)
-    (into / "task.md").write_text(f"{source.description().strip()}\n\n{section}".lstrip(), encoding="utf-8")
-    (into / "task.toml").write_text(manifest, encoding="utf-8")
-    (into / "evaluate.py").write_text(EVALUATOR)
+    package_texts.write_description(source, section, into)
+    package_texts.write_manifest(source, schema.metric, into, REBUILD_SECTION)
+    package_texts.write_evaluator(
+        "eventflow.tables.forecasts.answers", "Scores the forecasts from all origins.", into
+    )
     # These are fingerprinted: after a change to one, an earlier run's package cannot be built again.
     (into / "start" / "solution").mkdir(parents=True)
     library = files("eventflow.tables.forecasts.solution")

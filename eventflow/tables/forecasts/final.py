@@ -18,7 +18,7 @@ from eventflow.tables.final import TablePackage
 from eventflow.tables.forecasts import imports, standalone
 from eventflow.tables.forecasts.saved import digest
 from eventflow.tables.forecasts.schema import Schema
-from eventflow.tables.forecasts.windows import load_windows, write_view
+from eventflow.tables.forecasts.windows import load_windows, window_numbers, write_view
 from eventflow.tables.model import bundling
 from eventflow.tables.submission import Array, Form, average, read_predictions
 from eventflow.tasks.kind import Blend, ModelWriter
@@ -65,7 +65,7 @@ class ForecastPackage(TablePackage):
         horizon = self._schema.horizon
         is_held = ~self._answers.is_search
         places = self._answers.places[is_held]
-        windows = np.cumsum([window.rows for window in self._windows]).searchsorted(places, side="right")
+        windows = window_numbers(self._windows, places)
         steps, order = np.unique((windows - windows[0]) * horizon + places % horizon + 1, return_inverse=True)
         series = tuple(
             Series(name=name, x=tuple(steps.tolist()), y=tuple(np.bincount(order, rows[is_held, 0]).tolist()))

@@ -11,7 +11,7 @@ from eventflow.compute.cleanup import remove
 from eventflow.compute.interface import Sandbox
 from eventflow.core.final_answer import Answer
 from eventflow.core.options import Options
-from eventflow.core.values import Caution, Value
+from eventflow.tables.built import Built
 from eventflow.tables.kind import TableKind
 from eventflow.tables.sources import read_settings, table_files
 from eventflow.tasks.check_result import CheckResult
@@ -19,13 +19,6 @@ from eventflow.tasks.checks import checks_of_any_task
 from eventflow.tasks.kind import Combiner, ModelWriter, TaskKind
 from eventflow.tasks.package import Task, load_package
 from eventflow.tasks.scoring import Scorer
-
-
-class _Findings(Value, frozen=True, kw_only=True):
-    """build.json. It is written last, so that it marks a finished build."""
-
-    notices: tuple[str, ...]
-    cautions: tuple[Caution, ...]
 
 
 class ForecastKind(TaskKind):
@@ -41,17 +34,13 @@ class ForecastKind(TaskKind):
         from eventflow.tables.forecasts.build import build_forecast
 
         remove(build_dir)
-        notices, cautions = build_forecast(path, options.table, build_dir)
-        findings = _Findings(notices=tuple(notices), cautions=tuple(cautions))
-        (build_dir / "build.json").write_bytes(msgspec.json.encode(findings))
-        return _load(path, build_dir, findings)
+        built = build_forecast(path, options.table, build_dir)
+        built.save(build_dir)
+        return _load(path, build_dir, built)
 
     def reopen(self, path: Path, build_dir: Path) -> Task | None:
-        try:
-            findings = msgspec.json.decode((build_dir / "build.json").read_bytes(), type=_Findings)
-        except (OSError, msgspec.DecodeError):
-            return None
-        return _load(path, build_dir, findings)
+        built = Built.load(build_dir)
+        return _load(path, build_dir, built) if built else None
 
     def scorer(self, task: Task) -> Scorer:
         from eventflow.tables.forecasts.scorer import ForecastScorer
@@ -77,21 +66,19 @@ class ForecastKind(TaskKind):
     def deliver(self, task: Task, answer: Answer, artifact: Path, draft: Path, home: Path) -> list[str]:
         from eventflow.tables.final import TablePackage
 
-        keyed = artifact.rename(draft / "keyed.csv")
-        TablePackage(task.root).deliver(keyed, artifact)
-        keyed.unlink()
+        TablePackage(task.root).deliver_in_place(artifact)
         if answer.model is None:
             return []
         return ["`python model/predict.py ROWS OUT.csv` forecasts from newer values, without eventflow."]
 
 
-def _load(path: Path, build_dir: Path, findings: _Findings) -> Task:
+def _load(path: Path, build_dir: Path, built: Built) -> Task:
     task = load_package(build_dir)
     return dataclasses.replace(
         task,
         info=msgspec.structs.replace(task.info, table=True, combinable=True, predicts=True, saves_model=True),
-        notices=findings.notices,
-        cautions=findings.cautions,
+        notices=built.notices,
+        cautions=built.cautions,
         hidden=(*task.hidden, path.resolve()),
         built_from=partial(table_files, path),
     )

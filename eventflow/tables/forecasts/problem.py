@@ -23,7 +23,7 @@ from eventflow.tables.forecasts.times import (
 from eventflow.tables.labels import Labels, check_amounts, metric_name
 from eventflow.tables.metrics import METRICS
 from eventflow.tables.missing_codes import coded_features, coded_targets
-from eventflow.tables.problem import ID_NAME, ROW_NUMBER_NAME
+from eventflow.tables.problem import ID_NAME, ROW_NUMBER_NAME, given_targets, infer_target, unused_name
 from eventflow.tables.reading import TextTable, listing, read_table
 from eventflow.tables.sources import Source
 
@@ -74,7 +74,7 @@ def _read_training(
     metric = _metric(options)
     time = _time_column(cleaner, options)
     series = _series_columns(train, options)
-    targets = _targets(train, test, options)
+    targets = given_targets(train, options) or infer_target(train, test, "forecast")
     dropped = [train.require(name, "--drop") for name in options.drop]
     if len({time, *series, *targets}) <= len(series) + len(targets) or {*targets} & {*dropped}:
         raise EventflowError("--target, --time-column, --group and --drop must name different columns.")
@@ -89,7 +89,7 @@ def _read_training(
         if kind == "category":
             cells[name] = cleaner.in_one_spelling(name, cells[name])
     rows = without_repeats(train, pd.DataFrame(cells), series, time, by=time)
-    codes = rows.groupby(series).ngroup() if series else pd.Series(0, rows.index)
+    codes = views.series_numbers(rows, series)
     if codes.is_unique:
         raise EventflowError(
             f"No series of {train.path.name} has two rows. --group must name the series, such as a shop."
@@ -106,8 +106,8 @@ def _read_training(
         static={},
         known={},
         past=others,
-        key=_unused("id", rows),
-        period=_unused("period", rows),
+        key=unused_name("id", rows),
+        period=unused_name("period", rows),
         habits=cleaner.habits,
         missing=list(options.missing),
         separator=train.separator,
@@ -142,16 +142,6 @@ def _series_columns(train: TextTable, options: TableOptions) -> list[str]:
     return list(dict.fromkeys(train.require(name, "--group") for name in names))
 
 
-def _targets(train: TextTable, test: TextTable | None, options: TableOptions) -> list[str]:
-    if options.target:
-        return list(dict.fromkeys(train.require(name, "--target") for name in options.target))
-    absent = [name for name in train.cells if test and name not in test.cells]
-    if len(absent) != 1:
-        columns = listing(absent or train.cells, 30)
-        raise EventflowError(f"Say with --target which column of {train.path.name} to forecast: {columns}.")
-    return absent
-
-
 def _infer_id(train: TextTable, names: list[str]) -> str | None:
     likely = (name for name in names if re.fullmatch(ID_NAME, name) or re.fullmatch(ROW_NUMBER_NAME, name))
     return next((name for name in likely if train.cells[name].is_unique), None)
@@ -176,16 +166,12 @@ def _amounts(cleaner: Cleaner, column: str, metric: str) -> pd.Series:
     return values
 
 
-def _unused(name: str, rows: pd.DataFrame) -> str:
-    while name in rows:
-        name = f"row_{name}"
-    return name
-
-
 def _with_roles(schema: Schema, rows: pd.DataFrame, end: int) -> Schema:
     """A column is known ahead only if the user has shown that, by giving it for the periods to come."""
     is_ahead = rows[schema.period] > end
-    static, known, past = {}, {}, {}
+    static = {}
+    known = {}
+    past = {}
     for name, kind in schema.past.items():
         is_filled = rows[name] != ""
         given = rows.loc[is_filled | ~is_ahead, [*schema.series, name]].drop_duplicates()
@@ -201,8 +187,8 @@ def _with_roles(schema: Schema, rows: pd.DataFrame, end: int) -> Schema:
 def _describe(schema: Schema, rows: pd.DataFrame, options: TableOptions) -> list[str]:
     calendar = schema.calendar
     found = views.spans(schema, views.observed(schema, rows))
-    first = int(found[0].min())
-    end = int(found[1].max())
+    first = int(found[views.FIRST].min())
+    end = int(found[views.LAST].max())
     season = f"A season is {calendar.count(schema.season)}" if calendar.seasons else "No season is assumed"
     hint = "" if options.metric else " Choose another with --metric."
     notices = [
@@ -236,7 +222,7 @@ def _cautions(schema: Schema, rows: pd.DataFrame, notices: list[str]) -> list[Ca
     for name in schema.targets:
         labels = Labels(seen.loc[seen[name] != "", [name]], "regression", schema.metric)
         cautions += [Caution(kind="missing_code", message=message) for message in coded_targets(labels)]
-    periods = int((found[1] - found[0] + 1).sum())
+    periods = int((found[views.LAST] - found[views.FIRST] + 1).sum())
     if gaps := periods - len(seen):
         message = (
             f"{gaps:,} of {periods:,} periods within the series have no value. They count as unknown, and "
@@ -247,11 +233,11 @@ def _cautions(schema: Schema, rows: pd.DataFrame, notices: list[str]) -> list[Ca
             cautions.append(Caution(kind="gaps", message=message))
         else:
             notices.append(message)
-    if schema.series and len(lone := found[found[0] == found[1]]):
+    if schema.series and len(lone := found[found[views.FIRST] == found[views.LAST]]):
         names = listing(map(", ".join, lone[schema.series].to_numpy()), 5)
         notices.append(f"These series have a single value, so check their spelling: {names}.")
     if ragged := views.ragged_ends(schema, rows):
-        if np.mean(found[1] < found[1].max()) > 0.5:
+        if np.mean(found[views.LAST] < found[views.LAST].max()) > 0.5:
             cautions.append(Caution(kind="ragged", message=ragged))
         else:
             notices.append(ragged)

@@ -16,6 +16,9 @@ from eventflow.tables.reading import listing
 from eventflow.tables.submission import write_predictions
 
 MAX_ROWS = 20_000_000  # Of series times periods.
+# Two columns of `spans`. They are numbers, so that no column of the user's can have their names.
+FIRST = 0
+LAST = 1
 
 
 def observed(schema: Schema, rows: pd.DataFrame) -> pd.DataFrame:
@@ -27,11 +30,16 @@ def last_period(schema: Schema, rows: pd.DataFrame) -> int:
     return int(observed(schema, rows)[schema.period].max())
 
 
+def series_numbers(rows: pd.DataFrame, series: list[str]) -> pd.Series:
+    """Each row's series, from 0. `series` are the columns that name one."""
+    return rows.groupby(series).ngroup() if series else pd.Series(0, rows.index)
+
+
 def spans(schema: Schema, rows: pd.DataFrame) -> pd.DataFrame:
-    """For each series, its names, and the first and last period of these rows in the columns 0 and 1."""
+    """For each series, its names, and the first and last period of these rows under FIRST and LAST."""
     by = [rows[name] for name in schema.series] or np.zeros(len(rows))
     found = rows[schema.period].groupby(by).agg(["min", "max"])
-    return found.set_axis([0, 1], axis=1).reset_index(drop=not schema.series)
+    return found.set_axis([FIRST, LAST], axis=1).reset_index(drop=not schema.series)
 
 
 def patience(schema: Schema) -> int:
@@ -50,13 +58,13 @@ def history(schema: Schema, rows: pd.DataFrame) -> pd.DataFrame:
     """Each series from its first value to the table's last period, with a row for each gap, by period."""
     end = last_period(schema, rows)
     found = spans(schema, observed(schema, rows))
-    length = end - int(found[0].min()) + 1
+    length = end - int(found[FIRST].min()) + 1
     if len(found) * (length + schema.horizon) > MAX_ROWS:
         raise EventflowError(
             f"{len(found):,} series over {schema.calendar.count(length)} are more than {MAX_ROWS:,} values. "
             "Use fewer series, longer periods or a shorter history."
         )
-    grid = _grid(schema, rows, found[schema.series], found[0].to_numpy(), end)
+    grid = _grid(schema, rows, found[schema.series], found[FIRST].to_numpy(), end)
     grid = grid.sort_values(schema.period, kind="stable", ignore_index=True)
     return grid.assign(**{schema.key: np.arange(1, len(grid) + 1)})[train_columns(schema)]
 
@@ -142,12 +150,12 @@ def write_next(schema: Schema, rows: pd.DataFrame, into: Path) -> pd.DataFrame:
 def ragged_ends(schema: Schema, rows: pd.DataFrame) -> str | None:
     """A sentence on the series that end before the table does."""
     found = spans(schema, observed(schema, rows))
-    end = int(found[1].max())
-    if (found[1] == end).all():
+    end = int(found[LAST].max())
+    if (found[LAST] == end).all():
         return None
     message = (
-        f"{(found[1] < end).sum():,} of {len(found):,} series have no value for {schema.calendar.name(end)}, "
-        "the table's last period. All forecasts begin after that period."
+        f"{(found[LAST] < end).sum():,} of {len(found):,} series have no value for "
+        f"{schema.calendar.name(end)}, the table's last period. All forecasts begin after that period."
     )
     asked = next_window(schema, rows)[schema.series].drop_duplicates()
     ended = pd.concat([found[schema.series], asked, asked]).drop_duplicates(keep=False)

@@ -5,6 +5,10 @@ import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
+from eventflow.tables.submission import Array
+
 
 @dataclass(frozen=True, kw_only=True)
 class Window:
@@ -22,6 +26,11 @@ def save_windows(windows: list[Window], folder: Path) -> None:
 
 def load_windows(folder: Path) -> list[Window]:
     return [Window(**fields) for fields in json.loads((folder / "windows.json").read_bytes())]
+
+
+def window_numbers(windows: list[Window], places: Array) -> Array:
+    """The window that each of these rows of the artifact belongs to, from 0."""
+    return np.cumsum([window.rows for window in windows]).searchsorted(places, side="right")
 
 
 def write_view(folder: Path, number: int, into: Path) -> None:
