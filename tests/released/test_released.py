@@ -13,8 +13,8 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.evolve import fold
 from eventflow.plugins import PLUGINS
 from eventflow.store.history import History
-from eventflow.tables import retraining
 from eventflow.tables.cleaning import Cleaner
+from eventflow.tables.scored_package import scored_package
 from tests.endpoint import Scripted, call, calls, text_of
 from tests.harness import assert_sound, cli, column, events_of, playing, state_of
 from tests.released.surface import surface
@@ -81,11 +81,11 @@ def test_a_released_table_that_reads_otherwise_today_can_be_predicted_from(tmp_p
     notices = []
     with History.open(home / "run") as history:
         arguments = (PLUGINS, history, history.state(), str(source), tmp_path, notices.append)
-        assert (retraining.scored_package(*arguments) / "data/train.csv").exists()
+        assert (scored_package(*arguments) / "data/train.csv").exists()
         assert "unchanged" in notices[0]
         source.write_text(source.read_text() + "\n")
         with pytest.raises(EventflowError, match="the source table has changed"):
-            retraining.scored_package(*arguments)
+            scored_package(*arguments)
 
 
 def test_a_released_table_run_goes_on_to_a_new_stage(tmp_path):

@@ -14,7 +14,8 @@ from eventflow.store.history import History
 from eventflow.store.restore import write_tree
 from eventflow.tables.confinement import prediction_sandbox
 from eventflow.tables.forecasts.saved import Forecaster, Request
-from eventflow.tables.retraining import MemberRunner, scored_package
+from eventflow.tables.member_runner import MemberRunner
+from eventflow.tables.scored_package import scored_package
 from eventflow.tables.submission import Array, Form, InvalidSubmission, read_predictions, weighted
 
 
