@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from eventflow.compute.cleanup import remove
 from eventflow.compute.input_links import input_links
-from eventflow.compute.interface import Launch, Sandbox
+from eventflow.compute.interface import Sandbox
 from eventflow.compute.run_once import RunOnceResult, run_once
 from eventflow.compute.secrets import known_secrets
 from eventflow.compute.threads import in_thread
@@ -27,7 +27,6 @@ from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.snapshots import Snapshotter
 from eventflow.store.tree_edits import edited, files_of, store_paths
-from eventflow.tasks.package import with_seed
 from eventflow.tasks.scoring import FloorRun, Scored, Scorer, ScoreRequest, total_usage
 from eventflow.ui.phrases import first_few
 
@@ -65,7 +64,7 @@ class RepositoryScorer(Scorer):
 
     def _outputs_among_code(self, blobs: BlobStore, start: str, floor: FloorRun | None) -> set[str]:
         """What the researcher's trial runs leave behind. Settings that are only saved again are inputs."""
-        written = files_of(blobs, floor.outputs) if floor and floor.outputs else {}
+        written = _written_by(blobs, floor)
         named = {pattern.removeprefix("/") for pattern in self._task.settings.edit}
         return {
             path
@@ -135,7 +134,8 @@ class _Measurement:
         except _InvalidError as error:
             fault = transcript.log[-1] if transcript.withheld else None
             evidence = Evidence(valid=False, message=str(error), fault=fault)
-        artifact = outputs = None
+        artifact = None
+        outputs = None
         if not request.repeat:
             wanted = evidence.score is not None and request.may_be_accepted(evidence.score)
             outputs = await in_thread(self._store_outputs, folder, wanted)
@@ -194,15 +194,7 @@ class _Measurement:
         self, command: str, folder: Path, sandbox: Sandbox, reader: MetricReader | None
     ) -> RunOnceResult:
         request = self._request
-        launch = Launch(
-            id=0,
-            command=with_seed(command, request.seed),
-            timeout_ms=self._timeout_ms(),
-            cpus=tuple(request.cpus),
-            gpus=tuple(request.gpus),
-            seed=request.seed,
-            memory_bytes=request.memory_bytes,
-        )
+        launch = request.launch(command, self._timeout_ms())
         temp = request.temp / f"step-{len(self._transcript.usages)}"  # Each step gets a new home folder.
         result = await run_once(folder, launch, sandbox, temp, listener=reader.add if reader else None)
         self._transcript.usages.append(result.completion.usage)
@@ -327,8 +319,8 @@ class _Measurement:
         return store_paths(self._blobs, folder, kept, secrets=secrets)
 
 
-def _written_by(blobs: BlobStore, floor: FloorRun | None) -> set[str]:
-    return set(files_of(blobs, floor.outputs)) if floor and floor.outputs else set()
+def _written_by(blobs: BlobStore, floor: FloorRun | None) -> dict[str, trees.Entry]:
+    return files_of(blobs, floor.outputs) if floor and floor.outputs else {}
 
 
 def _shape(path: str) -> str:

@@ -1,7 +1,6 @@
 """Sorting a repository's files: those that are copied, those that are only shown, and those left out."""
 
 import os
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,9 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from eventflow.compute.walk import walk_folder
 from eventflow.core.units import format_size
-from eventflow.core.values import Origin
 from eventflow.repository.scope import SOURCE_SUFFIXES, patterns
-from eventflow.tasks.listing import git, is_run_or_environment, unignored
+from eventflow.tasks.listing import git, is_run_or_environment, is_seen_by_git, unignored
 
 MAX_FILES = 100_000
 MAX_BYTES = 1 << 30
@@ -72,7 +70,7 @@ def _is_too_much_to_copy(folder: Path, name: str) -> bool:
 
 def _ignored(folder: Path) -> list[str]:
     """Ignored files, and folders that are ignored whole."""
-    if not shutil.which("git") or git(folder, "check-ignore", "-q", ".").returncode != 1:
+    if not is_seen_by_git(folder):
         return []
     listed = git(
         folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
@@ -134,26 +132,3 @@ def too_large(folder: Path, names: Sequence[str]) -> str | None:
         f"{MAX_FILES:,} and {format_size(MAX_BYTES)}. Most is in {largest}: with --mount {folder / largest} "
         "it is read where it lies."
     )
-
-
-def origin_of(folder: Path) -> Origin | None:
-    """None if the folder is in no git repository, is ignored there, or has no commit yet."""
-    if not shutil.which("git") or git(folder, "check-ignore", "-q", ".").returncode != 1:
-        return None
-    head = git(folder, "rev-parse", "--verify", "--quiet", "HEAD^{commit}")
-    if head.returncode:
-        return None
-    # Unlike `git diff`, this never writes the index.
-    status = git(folder, "status", "--porcelain", "-z", "--untracked-files=no", "--no-renames", ".").stdout
-    prefix = git(folder, "rev-parse", "--show-prefix").stdout.removesuffix(b"\n")
-    edited = (line[3:].removeprefix(prefix) for line in status.split(b"\0") if line)
-    names = tuple(name.decode(errors="backslashreplace") for name in edited)
-    return Origin(folder=str(folder), commit=head.stdout.decode().strip(), uncommitted=names)
-
-
-def git_folders(folder: Path) -> list[Path]:
-    """The history holds every tracked file, the private ones too."""
-    if not shutil.which("git"):
-        return []
-    found = git(folder, "rev-parse", "--git-common-dir")
-    return [] if found.returncode else [(folder / os.fsdecode(found.stdout.strip())).resolve()]

@@ -13,6 +13,7 @@ from eventflow.core.options import Options
 from eventflow.core.values import OUTPUTS_FOLDER, Origin, TaskInfo
 from eventflow.repository.environment import find_python, import_roots, own_environment, toolchains
 from eventflow.repository.guards import also_protected, cautions_for
+from eventflow.repository.origin import git_folders, origin_of
 from eventflow.repository.other_tools import Defaults, defaults_for
 from eventflow.repository.scope import Scope, patterns
 from eventflow.repository.settings import (
@@ -23,7 +24,7 @@ from eventflow.repository.settings import (
     with_options,
     words_of,
 )
-from eventflow.repository.survey import Survey, git_folders, origin_of, survey, too_large
+from eventflow.repository.survey import Survey, survey, too_large
 from eventflow.tasks.listing import git_prefix
 from eventflow.tasks.package import Evaluator, Task
 from eventflow.tasks.sources import BUILTIN_FOLDER

@@ -21,10 +21,11 @@ from eventflow.core.estimates import all_same
 from eventflow.core.units import clip, format_error, format_score, parse_duration_ms
 from eventflow.core.values import Evidence
 from eventflow.tasks.check_result import CheckResult
-from eventflow.tasks.evaluator import FAILED, evaluate, rebuild
+from eventflow.tasks.evaluator import FAILED, evaluate
 from eventflow.tasks.fingerprints import Fingerprinter, first_difference
 from eventflow.tasks.leaks import copied_answers, editable_installs
 from eventflow.tasks.package import PASS_THE_SEED, Task, copy_start, sandbox_for, start_files, with_seed
+from eventflow.tasks.rebuilding import rebuild
 
 QUICK_TIMEOUT = "2s"
 BASELINE_TIMEOUT = "1h"

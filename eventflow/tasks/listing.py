@@ -57,13 +57,17 @@ def git(
     )
 
 
+def is_seen_by_git(folder: Path) -> bool:
+    """Whether git is installed, and the folder lies in a repository that does not ignore it."""
+    return shutil.which("git") is not None and git(folder, "check-ignore", "-q", ".").returncode == 1
+
+
 def unignored(folder: Path) -> list[str]:
     """The files and links under a folder; within a git repository, those that git does not ignore."""
     is_repository = (folder / ".git").exists()
-    if not shutil.which("git"):
-        if is_repository:
-            raise EventflowError(f"{folder} is a git repository, but git is not installed. Install git.")
-    elif is_repository or git(folder, "check-ignore", "-q", ".").returncode == 1:
+    if is_repository and not shutil.which("git"):
+        raise EventflowError(f"{folder} is a git repository, but git is not installed. Install git.")
+    if is_repository or is_seen_by_git(folder):
         return _tracked_or_new(folder)
     return sorted(name for name, _ in walk(folder, follow=False))
 

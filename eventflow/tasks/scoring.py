@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from eventflow.compute.interface import Sandbox
+from eventflow.compute.interface import Launch, Sandbox
 from eventflow.compute.run_once import RunOnceResult, StoredTree
 from eventflow.compute.threads import in_thread
 from eventflow.core.values import Change, Evidence, Usage
@@ -13,8 +13,9 @@ from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
 from eventflow.store.restore import extract
 from eventflow.store.tree_edits import edited, files_of, store_paths
-from eventflow.tasks.evaluator import evaluate, rebuild
-from eventflow.tasks.package import Task
+from eventflow.tasks.evaluator import evaluate
+from eventflow.tasks.package import Task, with_seed
+from eventflow.tasks.rebuilding import rebuild
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,18 @@ class ScoreRequest:
     floor: FloorRun | None = None
     repeat: bool = False  # The tree has been scored before, so only the score is wanted.
     may_be_accepted: Callable[[float], bool] = lambda score: True  # If not, large outputs are not stored.
+
+    def launch(self, command: str, timeout_ms: int) -> Launch:
+        """A command on this request's seed and hardware."""
+        return Launch(
+            id=0,
+            command=with_seed(command, self.seed),
+            timeout_ms=timeout_ms,
+            cpus=tuple(self.cpus),
+            gpus=tuple(self.gpus),
+            seed=self.seed,
+            memory_bytes=self.memory_bytes,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +123,8 @@ class PackageScorer(Scorer):
             return Scored(evidence=evidence, usage=total_usage(spent, usage))
         stored = await in_thread(store_paths, request.blobs, rebuilt.folder, [self._name])
         scored = await self._score_stored(request, stored)
-        code = outputs = None
+        code = None
+        outputs = None
         if scored.evidence.score is not None and request.may_be_accepted(scored.evidence.score):
             code, outputs = await in_thread(self._keep_outputs, request, rebuilt, stored)
         return Scored(

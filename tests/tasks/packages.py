@@ -11,7 +11,8 @@ from eventflow.core.options import Options
 from eventflow.core.values import TableOptions
 from eventflow.plugins import PLUGINS
 from eventflow.tasks.checks import trial_sandbox
-from eventflow.tasks.evaluator import evaluate, rebuild
+from eventflow.tasks.evaluator import evaluate
+from eventflow.tasks.rebuilding import rebuild
 from eventflow.tasks.sources import open_task
 
 TOML = 'name = "t"\nmetric = "size"\ndirection = "maximize"\nartifact = "out.txt"\n'

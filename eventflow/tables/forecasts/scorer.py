@@ -11,7 +11,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from eventflow.compute.cleanup import remove
-from eventflow.compute.interface import Launch
 from eventflow.compute.run_once import StoredTree, run_once
 from eventflow.compute.threads import in_thread
 from eventflow.core.units import clip, parse_duration_ms
@@ -20,7 +19,7 @@ from eventflow.store import trees
 from eventflow.tables.forecasts.windows import Window, load_windows, write_view
 from eventflow.tables.submission import Array, Form, InvalidSubmission, read_predictions, write_predictions
 from eventflow.tasks.evaluator import MAX_MESSAGE, evaluate
-from eventflow.tasks.package import Task, with_seed
+from eventflow.tasks.package import Task
 from eventflow.tasks.scoring import Scored, Scorer, ScoreRequest, total_usage
 
 
@@ -62,15 +61,7 @@ class ForecastScorer(Scorer):
     ) -> Array:
         step = self._task.rebuild
         assert step is not None
-        launch = Launch(
-            id=0,
-            command=with_seed(request.command or step.command, request.seed),
-            timeout_ms=parse_duration_ms(step.timeout),
-            cpus=tuple(request.cpus),
-            gpus=tuple(request.gpus),
-            seed=request.seed,
-            memory_bytes=request.memory_bytes,
-        )
+        launch = request.launch(request.command or step.command, parse_duration_ms(step.timeout))
         sandbox = replace(request.sandbox, network=False, data=str((temp / "data").resolve()))
         start = StoredTree(request.blobs, request.tree)
         result = await run_once(start, launch, sandbox, temp, self._task.info.artifact)
