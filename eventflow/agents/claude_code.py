@@ -16,7 +16,7 @@ import msgspec
 from eventflow.agents import failures
 from eventflow.agents.interface import Account, Agent, AgentReply, Brief, Dialogue, Invocation, Run
 from eventflow.agents.mcp import LONGEST_CALL_S, SERVER
-from eventflow.models.values import Failure, Finish, Json, RawCall
+from eventflow.models.values import Failure, Json, RawCall, finish_of
 from eventflow.models.wires.messages import read_usage
 
 _PREFIX = f"mcp__{SERVER}__"
@@ -27,11 +27,6 @@ _FLAGS = (
 )
 _KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 _LOGIN_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
-_FINISHES: dict[str, Finish] = {
-    "max_tokens": "cut",
-    "model_context_window_exceeded": "cut",
-    "refusal": "filtered",
-}
 
 
 class ClaudeCode(Agent):
@@ -249,7 +244,7 @@ def _reply(message: Json) -> AgentReply:
         model=message["model"],
         text="\n".join(block["text"] for block in blocks if block["type"] == "text"),
         calls=[_call(block) for block in blocks if block["type"] == "tool_use"],
-        finish=_FINISHES.get(message["stop_reason"], "done"),
+        finish=finish_of(message["stop_reason"]),
         tokens=read_usage(usage),
         usage=usage,
     )

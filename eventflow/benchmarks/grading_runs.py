@@ -41,9 +41,14 @@ def grade_run(path: Path, leaderboards: Path | None = None, source: str | None =
     return grade_entry(task.competition, entry, leaderboards)
 
 
+def mlebench_line(competition: str, submission: str) -> str:
+    """What `mlebench grade` reads of one entry."""
+    return json.dumps({"competition_id": competition, "submission_path": submission})
+
+
 def list_for_mlebench(graded: Grade, jsonl: Path) -> None:
-    """Add the line that `mlebench grade` reads, unless the file has it."""
-    line = json.dumps({"competition_id": graded.competition, "submission_path": graded.submission})
+    """Add the entry's line, unless the file has it."""
+    line = mlebench_line(graded.competition, graded.submission)
     with disk_errors(jsonl), jsonl.open("a+", encoding="utf-8", errors="replace") as file:
         file.seek(0)
         text = file.read()

@@ -1,8 +1,6 @@
 """What a suite found: a row for each run, a summary over seeds, and the files for `mlebench grade`."""
 
-import csv
 import dataclasses
-import io
 import json
 import statistics
 from collections import Counter, defaultdict
@@ -11,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from eventflow.benchmarks.grading_runs import grade_run
+from eventflow.audit.sql import as_csv
+from eventflow.benchmarks.grading_runs import grade_run, mlebench_line
 from eventflow.benchmarks.suite import SuiteRun
 from eventflow.core.errors import EventflowError
 from eventflow.core.events import Setup
@@ -160,24 +159,21 @@ def summarize(rows: dict[SuiteRun, ResultRow]) -> dict[str, Any]:
     }
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
-
-
 def write_results(out: Path, rows: dict[SuiteRun, ResultRow]) -> None:
-    table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(field.name for field in dataclasses.fields(ResultRow))
+    columns = [field.name for field in dataclasses.fields(ResultRow)]
+    table = []
     entries: dict[str, str] = defaultdict(str)
     for entry, row in sorted(rows.items(), key=lambda pair: (pair[0].task, pair[0].seed)):
-        writer.writerow(map(_cell, dataclasses.astuple(row)))
+        table.append(dataclasses.astuple(row))
         if entry.competition:
             # A run with no answer names a file that does not exist, so that mlebench counts it as no medal.
             path = row.submission or str(entry.path / "no-submission.csv")
-            line = json.dumps({"competition_id": entry.competition, "submission_path": path})
+            line = mlebench_line(entry.competition, path)
             entries[f"submissions-seed-{entry.seed}.jsonl"] += f"{line}\n"
-    files = {"results.csv": table.getvalue(), "summary.json": json.dumps(summarize(rows), indent=2) + "\n"}
+    files = {
+        "results.csv": as_csv(columns, table),
+        "summary.json": json.dumps(summarize(rows), indent=2) + "\n",
+    }
     with disk_errors(out):
         for name, text in (files | entries).items():
             write_atomically(out / name, text.encode(errors="replace"))

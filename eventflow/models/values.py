@@ -50,6 +50,11 @@ FAILED = ("error", "failed", "cancelled", "insufficient_system_resource", "schem
 NO_REASON = "none"
 
 
+def finish_of(reason: str) -> Finish:
+    # Gemini adds a detail, as in "content_filter: RECITATION".
+    return _FINISHES.get(reason.partition(":")[0], "done")
+
+
 class ParsedReply(msgspec.Struct):
     """What has been read from a response body. It is complete if it has a finish `reason` and no `error`."""
 
@@ -63,8 +68,7 @@ class ParsedReply(msgspec.Struct):
 
     @property
     def finish(self) -> Finish:
-        # Gemini adds a detail, as in "content_filter: RECITATION".
-        return _FINISHES.get((self.reason or "").partition(":")[0], "done")
+        return finish_of(self.reason or "")
 
     @property
     def text(self) -> str:

@@ -9,7 +9,7 @@ from eventflow.core import events as ev
 from eventflow.core.budget import Resources
 from eventflow.core.state import RunState
 from eventflow.core.units import format_duration
-from eventflow.core.values import Spend
+from eventflow.core.values import Direction, Spend
 
 ENDINGS: dict[ev.StopReason, str] = {
     "time": "the time is spent",
@@ -105,6 +105,10 @@ def count(number: int, noun: str) -> str:
 def first_few(names: Sequence[str]) -> str:
     shown = ", ".join(names[:4])
     return f"{shown} and {len(names) - 4:,} more" if len(names) > 4 else shown
+
+
+def which_is_better(direction: Direction) -> str:
+    return "lower is better" if direction == "minimize" else "higher is better"
 
 
 def format_cost(cost: float | None) -> str:

@@ -22,6 +22,7 @@ from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from eventflow.store.log_format import APPLICATION_ID
 from eventflow.ui.dashboard import Dashboard, dashboard_of
+from eventflow.ui.phrases import which_is_better
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ class Goal(NamedTuple):
 
     @property
     def measure(self) -> str:
-        return f"{self.metric}, {'lower' if self.direction == 'minimize' else 'higher'} is better"
+        return f"{self.metric}, {which_is_better(self.direction)}"
 
 
 class Record(NamedTuple):

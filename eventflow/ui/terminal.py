@@ -18,7 +18,7 @@ from eventflow.ui import lineage
 from eventflow.ui.dashboard import PHASE_LABELS, Dashboard, dashboard_of
 from eventflow.ui.escaping import printable
 from eventflow.ui.outcome import result_and_next_steps
-from eventflow.ui.phrases import count
+from eventflow.ui.phrases import count, which_is_better
 
 _STYLES = {"running": "cyan", "ended": "blue", "paused": "yellow", "crashed": "red"}
 _VERDICT_STYLES = {"better": "bold green", "unclear": "bold", "worse": "bold red"}
@@ -95,9 +95,9 @@ def tree(state: RunState, online: set[int]) -> list[Text]:
     width = max(2 * row.lane for row in rows) + len(str(len(rows))) + 8
     scores = {stage.number: format_within(stage.score, stage.std_error) for stage in state.stages}
     digits = max(map(len, scores.values()))
-    better = "lower" if state.task.direction == "minimize" else "higher"
+    better = which_is_better(state.task.direction)
     basis = ", self-reported" if state.task.basis == "self-reported" else ""
-    lines = [_line((f"{'○ start':{width}}  {state.task.metric}{basis}, {better} is better", "dim"))]
+    lines = [_line((f"{'○ start':{width}}  {state.task.metric}{basis}, {better}", "dim"))]
     for stage, lane, forks, _ in rows:
         rails = "│ " * (lane - 1) + "├─" if forks else "│ " * lane
         marks = lineage.marks(state, stage, online)
