@@ -87,9 +87,8 @@ class Codex(Agent):
             return path
         package = path.parents[1]
         builds = f"codex-linux-*/vendor/{os.uname().machine}-*/bin/codex"
-        return next(
-            iter([*package.glob(f"node_modules/@openai/{builds}"), *package.parent.glob(builds)]), path
-        )
+        programs = [*package.glob(f"node_modules/@openai/{builds}"), *package.parent.glob(builds)]
+        return programs[0] if programs else path
 
     def login_paths(self) -> list[Path]:
         return [Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()]

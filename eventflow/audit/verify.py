@@ -31,7 +31,7 @@ def verify(history: History, head: str | None = None) -> Verification:
     noted = None if head is None else head.strip().lower()
     if noted is not None and not re.fullmatch("[0-9a-f]{16,64}", noted):
         raise EventflowError(f"{head!r} is no head hash. Give what `verify` printed, or its first 16 digits.")
-    (last, found_head) = history.log.head()
+    last, found_head = history.log.head()
     blobs = 0
     absent = 0
     problems = [*history.log.check_chain(), *history.blobs.check()]

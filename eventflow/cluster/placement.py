@@ -32,7 +32,7 @@ try:
     from ray.exceptions import GetTimeoutError, NodeDiedError, RayError, TaskUnschedulableError
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    from eventflow.cluster.remote import RemoteWorkspace
+    from eventflow.cluster.remote import RemoteWorkspace, last_line
 except ImportError:
     raise EventflowError("--ray needs Ray. In eventflow's folder, type: pip install '.[ray]'") from None
 
@@ -207,5 +207,4 @@ def _why(error: RayError) -> str:
         return str(cause)
     if isinstance(error, GetTimeoutError):
         return f"It did not answer in {_SURVEY_S} s. Check it with `ray status`."
-    last_line = headline(str(error).strip().rpartition("\n")[2], 300)
-    return f"{last_line}. Install eventflow {__version__} in the Python that runs Ray on every node."
+    return f"{last_line(error)}. Install eventflow {__version__} in the Python that runs Ray on every node."

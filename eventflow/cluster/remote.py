@@ -25,6 +25,11 @@ from eventflow.store.blobs import BlobStore
 from eventflow.store.folder import output_path
 
 
+def last_line(error: RayError) -> str:
+    """Ray puts a traceback before the cause."""
+    return headline(str(error).strip().rpartition("\n")[2], 300)
+
+
 @contextmanager
 def _ray_errors() -> Iterator[None]:
     try:
@@ -34,7 +39,7 @@ def _ray_errors() -> Iterator[None]:
             raise error.cause from None
         raise
     except RayError as error:
-        raise WorkspaceLostError(headline(str(error).strip().rpartition("\n")[2], 300)) from None
+        raise WorkspaceLostError(last_line(error)) from None
 
 
 class RemoteWorkspace:

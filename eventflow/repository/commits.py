@@ -118,9 +118,8 @@ def _uncommitted(
     base = writer.files(origin.commit)
     changes: Changes = {}
     for path in origin.uncommitted:
-        if path in start or not os.path.lexists(
-            Path(origin.folder, path)
-        ):  # Otherwise it was only not copied.
+        # A file that is there but not in the start was only not copied, and so is no deletion.
+        if path in start or not os.path.lexists(Path(origin.folder, path)):
             changes[path] = start.get(path)
     is_ignored = gitignored(blobs, state.start.tree)
     untracked = {

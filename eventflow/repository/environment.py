@@ -12,6 +12,7 @@ from eventflow.compute.interpreter import SYSTEM_PATH, inspect
 _OWN_ENVIRONMENTS = (".venv", "venv", "env", ".env", ".conda", ".pixi/envs/default")
 _TOOLCHAIN_FOLDERS = ("bin", "lib", "lib64", "libexec", "include", "share", "pkg", "src")
 _BESIDE_CARGO = (".rustup", ".cargo/bin", ".cargo/registry", ".cargo/git")
+_NOT_FOUND = re.compile(r"([\w.+-]+): (?:(?:command )?not found|No such file)|directory: '([\w.+-]+)'")
 
 
 def own_environment(folder: Path) -> Path | None:
@@ -69,10 +70,8 @@ def toolchains(
 
 def missing_program_hint(output: str) -> str:
     """A script may call a program that no command names."""
-    for name in re.findall(
-        r"([\w.+-]+): (?:(?:command )?not found|No such file)|directory: '([\w.+-]+)'", output
-    ):
-        if found := shutil.which("".join(name)):
+    for in_shell, in_python in _NOT_FOUND.findall(output):
+        if found := shutil.which(in_shell or in_python):
             folders = _installation(Path(found).resolve()) or [Path(found).parent]
             mounts = (f"--mount {shlex.quote(str(folder))}" for folder in folders if folder.exists())
             return f" Your PATH has {found}: add {' '.join(mounts)}."

@@ -39,7 +39,8 @@ def also_protected(settings: Settings, files: Survey) -> list[str]:
     extra = ["/" + re.sub(r"([*?\[\\])", r"\\\1", name) for name in (*sorted(named), *files.built)]
     if settings.check and not _edited_tests(settings.edit):
         tests = [pattern for pattern in _TESTS if any(patterns([pattern]).match_files(files.copied))]
-        extra += dict.fromkeys([*tests, "conftest.py"]) if tests else []
+        if tests:
+            extra += dict.fromkeys([*tests, "conftest.py"])
     return [pattern for pattern in extra if pattern.removeprefix("/") not in settings.protect]
 
 
@@ -101,13 +102,11 @@ def _gap_in_the_check(settings: Settings, files: Survey) -> str | None:
     advice = "Read the changes, or --protect it."
     if settings.basis == "timed" and not settings.check:
         return "No --check shows that the faster code is still right. Doing nothing would be fastest."
-    if settings.basis == "timed" and (
-        scripts := editable([*words_of(settings.command), *_runner_files(settings.command)])
-    ):
+    scripts = editable([*words_of(settings.command), *_runner_files(settings.command)])
+    if settings.basis == "timed" and scripts:
         return f"The researcher can edit {scripts[0]}, and so what is timed. {advice}"
-    if settings.check and (
-        checks := [*editable(_runner_files(settings.check)), *_edited_tests(settings.edit)]
-    ):
+    checks = [*editable(_runner_files(settings.check)), *_edited_tests(settings.edit)]
+    if settings.check and checks:
         return f"The researcher can edit {checks[0]}, and so what --check tests. {advice}"
     if settings.score and (shared := editable(sorted(_sources_of(settings.score, settings, files)))):
         return (

@@ -33,7 +33,7 @@ from eventflow.ui.phrases import first_few
 _PATIENCE = 5  # In multiples of the floor's time.
 _LEAST_TIMEOUT_MS = 120_000
 _NO_TIMEOUT_MS = 30 * 86_400_000  # The run's own --time still holds.
-_HEARD_CHARS = 4_000
+_HEARD_CHARS = 4_000  # Of a step's output, what the researcher is told.
 _ALWAYS_STORED_BYTES = 16 << 20
 # A file of these kinds could take over the check or the scoring step, just by lying beside it.
 _HOOKS = (*SOURCE_SUFFIXES, ".pyc", ".so", ".ini", ".cfg", ".toml")

@@ -88,11 +88,10 @@ class MetricReader:
         return float(Decimal(number) * _UNITS[last["unit"] or ""][1])
 
     def _other_names(self) -> str:
-        if bare := re.search(
-            rf"{_NOT_PART_OF_A_NAME}{re.escape(self._name)}[ \t]+{_NUMBER}", _plain(self._end)
-        ):
+        end = _plain(self._end)
+        if bare := re.search(rf"{_NOT_PART_OF_A_NAME}{re.escape(self._name)}[ \t]+{_NUMBER}", end):
             return f"It printed `{bare[0]}`: put a colon after the name."
-        names = list(dict.fromkeys(match["name"] for match in _ANY_NAME.finditer(_plain(self._end))))
+        names = list(dict.fromkeys(match["name"] for match in _ANY_NAME.finditer(end)))
         if not names:
             return "It printed no named number at all."
         return f"The names that it did print: {', '.join(names[-_NAMES_KEPT:])}."

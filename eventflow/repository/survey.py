@@ -51,8 +51,12 @@ def survey(folder: Path, *, hidden: Sequence[Path], edit: Sequence[str], mounts:
         found.shown.append("data")
     settled = (*secret, *(f"{name}/" for name in found.shown))
     for name in names:
-        if not f"{name}/".startswith(settled):
-            (found.shown if _is_too_much_to_copy(folder, name) else found.copied).append(name)
+        if f"{name}/".startswith(settled):
+            continue
+        if _is_too_much_to_copy(folder, name):
+            found.shown.append(name)
+        else:
+            found.copied.append(name)
     for name in _ignored(folder):
         if not f"{name}/".startswith(settled) and not _is_clutter(folder / name):
             _sort_ignored(found, folder, name, is_editable=editable.match_file(f"{name}/"))

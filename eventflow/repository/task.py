@@ -55,7 +55,8 @@ class RepositoryTask(Task):
 def open_repository(path: Path, options: Options) -> RepositoryTask:
     path = path.resolve()
     defaults = _defaults(path, options)
-    settings = given = with_options(defaults.settings, options)
+    given = with_options(defaults.settings, options)
+    settings = given
     folder = Path(settings.start).resolve()
     if not folder.is_dir():
         raise EventflowError(f"The repository {folder} is not a folder. Correct `start` in {path}/task.toml.")
@@ -66,9 +67,7 @@ def open_repository(path: Path, options: Options) -> RepositoryTask:
     settings = replace(settings, protect=(*settings.protect, *also_protected(settings, files)))
     brief = _brief(folder, settings, defaults, problems)
     is_builtin = path.parent == BUILTIN_FOLDER
-    python, whose = (None, "eventflow's own") if is_builtin else find_python(folder)
-    if options.python:
-        python, whose = options.python, "as --python says"
+    python, whose = _python(folder, options, is_builtin)
     programs, mounts = toolchains(
         words_of(settings.command, settings.check, settings.score), python or sys.executable, options.mounts
     )
@@ -128,6 +127,15 @@ def _defaults(folder: Path, options: Options) -> Defaults:
             settings=replace(plain, edit=known.settings.edit), brief=known.brief, mounts=known.mounts
         )
     return known
+
+
+def _python(folder: Path, options: Options, is_builtin: bool) -> tuple[str | None, str]:
+    """As `find_python`, unless the user names one or the task is built in."""
+    if options.python:
+        return options.python, "as --python says"
+    if is_builtin:
+        return None, "eventflow's own"
+    return find_python(folder)
 
 
 def _narrowing(edit: tuple[str, ...], files: Survey) -> tuple[str, ...]:
@@ -244,9 +252,8 @@ def _notices(settings: Settings, files: Survey, defaults: Defaults, origin: Orig
         f"The researcher may change {count(len(editable), 'file')}: {first_few(editable)}.{protected}"
     )
     if shown := [*files.shown, *defaults.mounts]:
-        notices.append(
-            f"It can also read, with no copy made: {', '.join(shown[:30])}{', and more' * (len(shown) > 30)}."
-        )
+        more = ", and more" if len(shown) > 30 else ""
+        notices.append(f"It can also read, with no copy made: {', '.join(shown[:30])}{more}.")
     if files.left_out:
         notices.append(f"Left out, as git ignores them: {first_few(files.left_out)}. --mount PATH shows one.")
     return notices

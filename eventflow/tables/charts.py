@@ -72,10 +72,12 @@ def _confusion(of: str, classes: list[str], counts: Array) -> Chart:
 
 def _calibration(of: str, classes: list[str], true: Array, predicted: Array) -> Chart:
     if len(classes) == 2:
-        chances, hits = predicted[:, 1], true == 1
+        chances = predicted[:, 1]
+        hits = true == 1
         subject = classes[1]
     else:
-        chances, hits = predicted.max(axis=1), true == predicted.argmax(axis=1)
+        chances = predicted.max(axis=1)
+        hits = true == predicted.argmax(axis=1)
         subject = "the likeliest class"
     bins = np.array_split(np.argsort(chances, stable=True), np.clip(len(true) // ROWS_PER_BIN, 2, 10))
     said, seen = np.array([[chances[rows].mean(), hits[rows].mean()] for rows in bins]).T

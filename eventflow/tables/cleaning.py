@@ -42,9 +42,8 @@ class Cleaner:
         if values.empty:
             return "category"
         distinct = values.drop_duplicates()
-        if distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{4}}|\d{{6}})?").mean() >= MOSTLY and _are_dates(
-            distinct
-        ):
+        are_compact = distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{4}}|\d{{6}})?").mean() >= MOSTLY
+        if are_compact and _are_dates(distinct):
             return "date"
         if numbers.is_number(numbers.bare(distinct)).mean() >= MOSTLY:
             may_be_codes = cells.str.contains(r"^ *0[0-9]").any() or cells.str.len().max() >= 16

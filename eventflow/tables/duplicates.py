@@ -37,7 +37,9 @@ def copy_groups(features: Sequence[pd.Series], targets: pd.DataFrame, is_part: b
     repeats = np.flatnonzero(firsts[groups] != np.arange(len(groups)))
     agree = (targets.iloc[repeats].to_numpy() == targets.iloc[firsts[groups[repeats]]].to_numpy()).all(axis=1)
     signs = (len(firsts) >= max(30, len(groups) / 10), possible >= 20 * len(firsts), agree.mean() >= 0.95)
-    are_copies = all(signs) and len(repeats) >= max(10, len(groups) / 50) if is_part else sum(signs) >= 2
+    are_copies = sum(signs) >= 2
+    if is_part:
+        are_copies = all(signs) and len(repeats) >= max(10, len(groups) / 50)
     return np.asarray(groups) if are_copies else None
 
 

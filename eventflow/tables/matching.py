@@ -78,7 +78,7 @@ class NewRowsCleaner(Cleaner):
             cited = self.table.cite(column, votes.either.idxmax())
             self.table.notices.append(f"{cited}. Such cells are read with {CONVENTIONS[mark]}.")
         elif has_semicolons and self._training.separator not in (";", None):
-            # Semicolons part the cells where the comma is the decimal mark. A fourth decimal says so.
+            # With semicolons the comma is a decimal mark. An added zero keeps 1,250 from meaning 1250.
             values = values.mask(votes.either, values.str.replace(r"(,\d{3})", r"\g<1>0", regex=True))
         return numbers.read(values, mark).combine_first(numbers.read(values, votes.other(mark)))
 

@@ -24,9 +24,8 @@ def _key(values: pd.Series) -> pd.Series:
     One or two letters keep their case, since Aa and AA, or mW and MW, are different things.
     """
     keys = composed(values).str.replace("[\u200b\ufeff]", "", regex=True).str.replace(r"\s+", " ", regex=True)
-    keys = keys.str.replace(r"^0*(\d+)(?:\.0)?$", r"\1", regex=True).str.replace(
-        r"^(-\d+)\.0$", r"\1", regex=True
-    )
+    keys = keys.str.replace(r"^0*(\d+)(?:\.0)?$", r"\1", regex=True)
+    keys = keys.str.replace(r"^(-\d+)\.0$", r"\1", regex=True)
     lower = keys.str.lower()
     return lower.where((keys.str.len() > 2) | (lower == "no"), keys)
 

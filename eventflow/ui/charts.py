@@ -42,7 +42,7 @@ def score_range(
     """The range of the score axis, without outliers such as a broken first draft.
 
     An outlier is over three times as far from the best as the upper quartile of the scores.
-    Among few scores the floor is none, as the step from it may be most of the gain.
+    Among few scores the floor is always shown, as the step from it may be most of the gain.
     """
     distances = sorted(abs(score - best) for score in set(scores))
     upper_quartile = distances[(len(distances) - 1) * 3 // 4]

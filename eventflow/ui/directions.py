@@ -31,7 +31,10 @@ class Progress(NamedTuple):
 
     @property
     def signed_gain(self) -> str:
-        return "" if self.gain is None else f"{self.gain:+.3g}".replace("-", "\N{MINUS SIGN}", self.gain < 0)
+        if self.gain is None:
+            return ""
+        text = f"{self.gain:+.3g}"
+        return "\N{MINUS SIGN}" + text[1:] if self.gain < 0 else text
 
 
 def directions(state: RunState) -> list[Direction]:

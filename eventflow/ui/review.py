@@ -29,11 +29,11 @@ class Axis:
 
 
 def short(value: float, digits: int = 3) -> str:
-    for size, suffix in ((1e12, None), (1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            return (
-                f"{value / (1e3 if suffix == 'k' else size):.{digits}g}{suffix}" if suffix else f"{value:.3g}"
-            )
+    if abs(value) >= 1e12:
+        return f"{value:.3g}"
+    for least, unit, suffix in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if abs(value) >= least:
+            return f"{value / unit:.{digits}g}{suffix}"
     return f"{float(f'{value:.{digits}g}'):g}"
 
 

@@ -46,8 +46,11 @@ def _scale(rows: list[Row]) -> tuple[float, float]:
     for row in rows:
         scores = [round(record.score, 300) for record in row.records]
         ranges += score_range(scores, scores[-1], 0, row.floor) if len(scores) > 1 else scores
-    low, high = min(ranges), max(ranges)
-    margin = max((high - low) / 20, abs(high) * 1e-9) if high > low else abs(high) / 10 or 1
+    low = min(ranges)
+    high = max(ranges)
+    margin = abs(high) / 10 or 1
+    if high > low:
+        margin = max((high - low) / 20, abs(high) * 1e-9)
     return low - margin, high + margin
 
 

@@ -35,7 +35,8 @@ def listing(history: History, tree: str, prefix: str = "") -> list[File]:
     for path, entry in found:  # The list grows on the way, so this goes breadth first.
         if entry.kind == "dir" and not entry.name.startswith(b".") and len(found) < _LISTED:
             below = trees.entries(history.blobs, entry.hash)
-            found += [File(f"{path}/{trees.spell(one.name)}", one) for one in below if len(below) < 100]
+            if len(below) < 100:
+                found += [File(f"{path}/{trees.spell(one.name)}", one) for one in below]
     return sorted(found, key=lambda file: file.path.split("/"))
 
 

@@ -117,9 +117,9 @@ def measurements(history: History, record: GateRecord) -> list[ev.Measured]:
 def claim_measurements(history: History, state: RunState) -> dict[int, dict[int | None, ev.Measured]]:
     """The closing measurements of the claim's two stages, by seed and then by stage."""
     claim = current_claim(state)
+    if claim is None:
+        return {}
     by_seed: dict[int, dict[int | None, ev.Measured]] = {}
-    if claim:
-        for one in _measured(history, "payload ->> '$.purpose' = 'claim'"):
-            by_seed.setdefault(one.seed, {})[one.stage] = one
-        return {seed: pair for seed, pair in by_seed.items() if pair.keys() == {claim.stage, claim.floor}}
-    return by_seed
+    for one in _measured(history, "payload ->> '$.purpose' = 'claim'"):
+        by_seed.setdefault(one.seed, {})[one.stage] = one
+    return {seed: pair for seed, pair in by_seed.items() if pair.keys() == {claim.stage, claim.floor}}

@@ -185,7 +185,8 @@ class Planner:
         plans = [planned(family) for family in families[:MOST_DRAFTS]]
         if self.ranked and not is_waiting and all("-tuned" not in plan.name for _, plan in self.ranked):
             tuning = planned(f"{self.ranked[0][1].family}-tuned")
-            plans += [tuning] if len(tuning.members) > 1 else []
+            if len(tuning.members) > 1:
+                plans.append(tuning)
         plans = [plan for plan in plans if not self.is_spent(plan.name)]
         tried = {idea for _, plan in self.ranked if plan.name != "glance" for idea in plan.members}
         rest = stack._replace(members=tuple(idea for idea in self.ideas if idea not in tried))

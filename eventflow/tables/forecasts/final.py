@@ -51,13 +51,14 @@ class ForecastPackage(TablePackage):
         answers = self._answers
         seasonal = read_predictions(self._private / "seasonal.csv", self._form)[answers.places]
         assert blend.holdout is not None
+        naive = "seasonal naive forecast" if self._schema.season > 1 else "naive forecast"
         holdout = replace(
             blend.holdout,
             chance=answers.score(seasonal, ~answers.is_search),
-            reference=f"The {'seasonal ' if self._schema.season > 1 else ''}naive forecast",
+            reference=f"The {naive}",
         )
         blended = average(candidates, blend.weights, self._form)[answers.places]
-        lines = {"true": answers.truth, "final answer": blended, holdout.reference[4:]: seasonal}
+        lines = {"true": answers.truth, "final answer": blended, naive: seasonal}
         return dataclasses.replace(blend, holdout=holdout, charts=(self._over_time(lines), *blend.charts))
 
     def _over_time(self, lines: dict[str, Array]) -> Chart:

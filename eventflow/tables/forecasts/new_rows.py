@@ -92,9 +92,8 @@ def with_new_rows(
 ) -> tuple[pd.DataFrame, Wanted | None]:
     """All rows, and those of the table that ask for a forecast: the ones after the last value."""
     table.adopt_names([*known, *filter(None, [schema.id])])
-    new = clean_new_rows(
-        schema, known, table, [n for n in (*schema.targets, *schema.others) if n in table.cells]
-    )
+    given = [name for name in (*schema.targets, *schema.others) if name in table.cells]
+    new = clean_new_rows(schema, known, table, given)
     # Where the table lacks a column or a target's value, the run's own cell stays.
     rows = (
         new.replace({name: {"": None} for name in schema.targets})
@@ -118,9 +117,9 @@ def with_new_rows(
         table.notices += filter(None, [views.ragged_ends(schema, rows)])
     if wanted is None:
         require_known(schema, rows, end, table)
-    elif (absent := [name for name in schema.known if name not in table.cells]) and not _has_all(
-        known, wanted
-    ):
+        return rows, None
+    absent = [name for name in schema.known if name not in table.cells]
+    if absent and not _has_all(known, wanted):
         raise EventflowError(
             f"{table.path.name} lacks {listing(absent)}, which the forecast needs ahead. Add the column."
         )

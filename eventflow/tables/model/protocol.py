@@ -10,6 +10,7 @@ VIEW = "view"
 REQUESTS = "requests"
 REPLIES = "replies"
 COMMAND = f"python -P data/runtime/members.py data {VIEW} {REQUESTS} {REPLIES}"
+GARBLED = "its code has garbled the reply"
 
 
 def submissions_in(reply: Any, members: Iterable[str]) -> dict[str, str]:
@@ -18,4 +19,4 @@ def submissions_in(reply: Any, members: Iterable[str]) -> dict[str, str]:
             raise EventflowError(clip(str(reply["problem"]), 600))
         return {name: str(reply["submissions"][name]) for name in members}
     except (TypeError, KeyError):
-        raise EventflowError("its code has garbled the reply") from None
+        raise EventflowError(GARBLED) from None

@@ -18,7 +18,7 @@ from eventflow.core.errors import EventflowError
 from eventflow.core.units import clip
 from eventflow.store.blobs import BlobStore
 from eventflow.store.restore import write_tree
-from eventflow.tables.model.protocol import COMMAND, REPLIES, REQUESTS, VIEW, submissions_in
+from eventflow.tables.model.protocol import COMMAND, GARBLED, REPLIES, REQUESTS, VIEW, submissions_in
 
 _POLL_S = 0.05
 _PATIENCE_S = 1
@@ -80,9 +80,10 @@ class ModelProcess:
             elif not self.is_alive:
                 raise EventflowError(f"its process has ended: {self._ending}")
         try:
-            return submissions_in(json.loads(reply), self._members)
+            parsed = json.loads(reply)
         except ValueError:
-            return submissions_in(None, self._members)
+            raise EventflowError(GARBLED) from None
+        return submissions_in(parsed, self._members)
 
     def close(self) -> None:
         os.close(self._requests)  # An idle process ends at that.

@@ -27,7 +27,7 @@ FOLDER = Path(__file__).resolve().parent.parent
 
 @cache
 def _load() -> tuple[SavedModel, object]:
-    """The model, and its temporary folder, which lasts as long as it is held."""
+    """The model, and its temporary folder, which is deleted once nothing refers to it."""
     temp = tempfile.TemporaryDirectory()
     data = Path(temp.name)
     return SavedModel(FOLDER, data, Members(FOLDER, data).predict), temp

@@ -112,7 +112,7 @@ class Process:
     most_rows: int
     seed: int
     prior: float = 4
-    logs: Any = None  # What `tune` has found.
+    tuned: Any = None  # What `tune` has found.
 
     def fit(self, x: Matrix, y: Matrix) -> None:
         order = np.random.default_rng(self.seed).permutation(len(x))[: self.most_rows]
@@ -120,9 +120,9 @@ class Process:
         y = y[order].reshape(len(x), -1)
         self.mean = y.mean(axis=0)
         y = y - self.mean
-        if self.logs is None:
-            self.logs = self.tune(x[: self.tuning_rows], y[: self.tuning_rows] / (y.std() or 1))
-        signal, noise, *scales = np.exp(self.logs)
+        if self.tuned is None:
+            self.tuned = self.tune(x[: self.tuning_rows], y[: self.tuning_rows] / (y.std() or 1))
+        signal, noise, *scales = np.exp(self.tuned)
         self.scales = np.array(scales)
         self.known = x * self.scales
         kernel = _matern(self.known, self.known)[0] + noise / signal * np.eye(len(x))
@@ -152,9 +152,8 @@ class Process:
                 [[signal * np.vdot(pull, kernel) / 2, noise * pull.trace() / 2], scales]
             )
             value = (y * alpha).sum() / y.shape[1] / 2 + np.log(factor.diagonal()).sum()
-            return value + ((logs - start) ** 2).sum() / self.prior, gradient + 2 * (
-                logs - start
-            ) / self.prior
+            offset = logs - start
+            return value + (offset**2).sum() / self.prior, gradient + 2 * offset / self.prior
 
         bounds = [(-7, 5)] * len(start)
         return optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxfun": 20}).x

@@ -27,9 +27,8 @@ class FittedTarget:
 @dataclass(frozen=True)
 class FittedModel:
     encoding: Encoding
-    targets: dict[
-        str, Any
-    ]  # Each has `predict`, which gives a column for a number or a text, or for each class.
+    # Each has `predict`, which gives a column for a number or a text, or for each class.
+    targets: dict[str, Any]
 
     def predict(self, rows: Any) -> dict[str, Matrix]:
         """The submission's columns, without the id."""

@@ -126,9 +126,9 @@ def process(problem: TargetProblem, plain: bool = False) -> Settings:
     model = estimators.Process(700 if tunes_once else 400, 2500, problem.seed, prior=1 if plain else 4)
     learner = Learner("Matérn kernel", view, model, _logs(problem, not plain))
     if tunes_once:
-        model.logs = learner.fitted(problem).estimator.logs
+        model.tuned = learner.fitted(problem).estimator.tuned
     found = validate(problem, learner)
-    model.logs = None  # More rows may bring more columns.
+    model.tuned = None  # The delivered fit tunes anew, as more rows may bring more columns.
     yield found
 
 

@@ -62,7 +62,7 @@ def validate_all(
     if len(records) < len(models):  # Scores can be stacked only if they are for the same rows.
         records = {name: one for name, one in records.items() if _same(one.labels, labels)}
     if len(records) < len(models):
-        import_module("sklearn.base")  # Or its second would count as the first model's.
+        import_module("sklearn.base")  # Otherwise this slow import counts as the first model's time.
     allowed_s = deadline - time.monotonic()
     for name, model in models.items():
         if name in records:

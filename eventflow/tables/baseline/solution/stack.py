@@ -128,7 +128,8 @@ def best_setting(
         tries += 1
         loss = loss_of(problem, one.held)
         if loss < least:
-            best, least = one, loss
+            best = one
+            least = loss
         elif loss > 1.002 * least:
             break
     return best, least, tries

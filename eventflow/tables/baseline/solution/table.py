@@ -209,9 +209,8 @@ class FeatureTable:
         from sklearn.decomposition import TruncatedSVD
 
         count = min(40, words.shape[1] - 1, 2 + len(self.rows) // 50)
-        return 5 * self.learn("topics", lambda: TruncatedSVD(count, random_state=0).fit(words)).transform(
-            words
-        )
+        svd = self.learn("topics", lambda: TruncatedSVD(count, random_state=0).fit(words))
+        return 5 * svd.transform(words)
 
 
 def _knots(matrix: Matrix) -> tuple[Matrix, Matrix]:

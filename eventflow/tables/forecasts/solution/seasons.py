@@ -23,9 +23,8 @@ def seasonal_part(panel: Panel, values: Matrix) -> Matrix:
     total = np.zeros((len(values), length + panel.horizon))
     for season in panel.seasons:
         if length >= 2 * season - 1:
-            total += _profile(values - total[:, :length], season)[
-                :, (np.arange(total.shape[1]) - length) % season
-            ]
+            profile = _profile(values - total[:, :length], season)
+            total += profile[:, (np.arange(total.shape[1]) - length) % season]
     return total
 
 

@@ -60,7 +60,7 @@ def _smooth(values: Matrix, horizon: int, trends: tuple[tuple[float, float], ...
         level += np.maximum(rate, 1 / count.clip(1)) * error
         trend += np.where(count > 1, rate * share * error, 0)
     # Akaike weights, softened, since one-step errors say little of a longer horizon.
-    penalty = count.clip(max=100) * np.log(loss + 1e-300) + 4 * (damping > 0)
+    penalty = count.clip(max=100) * np.log(loss + 1e-300) + np.where(damping > 0, 4, 0)
     weights = np.exp((penalty.min(axis=1, keepdims=True) - penalty) / 4)
     weights /= weights.sum(axis=1, keepdims=True)
     reach = np.cumsum(damping[:, None] ** np.arange(1, horizon + 1), axis=1)
