@@ -62,6 +62,12 @@ def error(status, body="scripted failure", headers=None):
     return raw({"error": {"message": body}} if isinstance(body, str) else body, status, headers)
 
 
+def named_sse(events):
+    """A stream that names each event, as the Messages and Responses APIs do."""
+    text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    return raw(text, headers={"Content-Type": "text/event-stream"})
+
+
 def sse(*events, done=True):
     """Exactly this event stream."""
     text = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + ("data: [DONE]\n\n" * done)

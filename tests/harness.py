@@ -115,6 +115,15 @@ def events_of(run, kind=object):
         return [event for event in history.events() if isinstance(event, kind)]
 
 
+def wait_until(condition):
+    """Block until a condition gives something true, and return that."""
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
 def wait_for(run, event_type, count=1):
     """Block until a live run has logged that many events of a type."""
     deadline = time.monotonic() + 60

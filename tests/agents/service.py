@@ -7,7 +7,7 @@ under eventflow's own names, whichever agent sent it.
 import json
 import time
 
-from tests.endpoint import Raw, Scripted, error, raw
+from tests.endpoint import Raw, Scripted, error, named_sse
 
 NAMESPACE = "mcp__eventflow"
 
@@ -16,11 +16,6 @@ def _text(content):
     if isinstance(content, str):
         return content
     return "\n".join(part.get("text", "") for part in content)
-
-
-def _stream(events):
-    text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    return raw(text, headers={"Content-Type": "text/event-stream"})
 
 
 def _assistant_call(name, arguments):
@@ -84,7 +79,7 @@ def _as_messages(answer, request, usage, ids):
         events.append({"type": "content_block_stop", "index": index})
     reason = "max_tokens" if answer.finish == "length" else "tool_use" if answer.calls else "end_turn"
     end = {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": written}}
-    return _stream([*events, end, {"type": "message_stop"}])
+    return named_sse([*events, end, {"type": "message_stop"}])
 
 
 def _as_responses(answer, request, usage, ids):
@@ -106,7 +101,7 @@ def _as_responses(answer, request, usage, ids):
         "total_tokens": sent + written,
     }
     events = [{"type": "response.output_item.done", "item": item} for item in items]
-    return _stream([*events, {"type": "response.completed", "response": {"id": "resp", "usage": counts}}])
+    return named_sse([*events, {"type": "response.completed", "response": {"id": "resp", "usage": counts}}])
 
 
 def usage_limit(seconds):

@@ -14,7 +14,7 @@ from eventflow.benchmarks.results import ResultRow, summarize, write_results
 from eventflow.core.errors import EventflowError
 from eventflow.core.values import Pool
 from eventflow.store.folder import RunFolder
-from tests.harness import cli, column, spawn, state_of, toy_task
+from tests.harness import cli, column, spawn, state_of, toy_task, wait_until
 
 two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 
@@ -31,10 +31,8 @@ def held(folder, gate):
 
 
 def wait_until_held(run):
-    deadline = time.monotonic() + 60
-    while not ((run / "workers").exists() and any(one.process for one in state_of(run).commands.values())):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until((run / "workers").exists)
+    wait_until(lambda: any(one.process for one in state_of(run).commands.values()))
 
 
 def rows_of(out):

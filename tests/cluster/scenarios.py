@@ -10,7 +10,6 @@ import signal
 import socket
 import sys
 import threading
-import time
 
 import psutil
 import pytest
@@ -36,6 +35,7 @@ from tests.harness import (
     research,
     spawn,
     toy_task,
+    wait_until,
     with_model,
 )
 
@@ -69,20 +69,12 @@ def cluster(disks):
     cluster.shutdown()
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
-
-
 def running(word):
     return [one for one in psutil.process_iter(["cmdline"]) if word in " ".join(one.info["cmdline"] or [])]
 
 
 def assert_cleared(disks):
-    until(lambda: not (list(disks.glob("eventflow-*")) or running("sleep 600") or running("ray::Slot")))
+    wait_until(lambda: not (list(disks.glob("eventflow-*")) or running("sleep 600") or running("ray::Slot")))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +133,7 @@ def test_a_remote_workspace_keeps_the_promises_of_a_local_one(cluster, disks, tm
         await begun.wait()
         cancelled.cancel()
         await asyncio.wait([cancelled])
-        await asyncio.to_thread(until, lambda: not running("sleep 600"))
+        await asyncio.to_thread(wait_until, lambda: not running("sleep 600"))
 
         async def lying(method, *args, honest=one.call):
             return await honest(method, *((args[0], [big]) if method == "offer" else args))
@@ -163,7 +155,7 @@ def test_a_remote_workspace_keeps_the_promises_of_a_local_one(cluster, disks, tm
 def test_nothing_on_the_nodes_outlives_the_controller(cluster, disks, toy, out, number, code):
     with Scripted(playing([answer(5), call("bash", command="echo epoch $((3 + 4)); sleep 600")])) as server:
         process = spawn("run", toy, "--out", out, *with_model(server), "--ray", cluster.address)
-        until(lambda: any("epoch 7" in path.read_text() for path in out.glob("cache/**/output/*.txt")))
+        wait_until(lambda: any("epoch 7" in path.read_text() for path in out.glob("cache/**/output/*.txt")))
         assert "epoch 7" in cli("status", out).stdout
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1] and process.returncode == code
@@ -196,7 +188,7 @@ def test_a_lost_node_costs_one_command_and_a_rewind_moves_only_what_is_missing(
             yield parcel
 
     def kill_the_node():
-        until(lambda: running("sleep 600"))
+        wait_until(lambda: running("sleep 600"))
         name = events_of(out, ev.SlotReserved)[0].slot.node.rpartition("/")[2]
         (node,) = (node for node in cluster.worker_nodes if node.node_id.startswith(name))
         cluster.remove_node(node, allow_graceful=False)

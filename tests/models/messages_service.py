@@ -16,13 +16,12 @@ from anthropic.types.message_create_params import (
     MessageCreateParamsStreaming,
 )
 
-from tests.endpoint import Raw, Scripted, raw
+from tests.endpoint import Raw, Scripted, named_sse, raw
 
 KEY = "sk-ant-made-up-4fT9xQ2mZ7bL1cV8"
 LOOKBACK_BLOCKS = 20
 SHORTEST_CACHED_TOKENS = 1024
 LIFETIMES_S = {"5m": 300, "1h": 3600}
-THINKING = ("thinking", "redacted_thinking")
 STALE = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 
 _STREAMED = pydantic.TypeAdapter(MessageCreateParamsStreaming)
@@ -32,11 +31,6 @@ _EVENT = pydantic.TypeAdapter(RawMessageStreamEvent)
 
 def api_error(status, kind, message, headers=None, **more):
     return raw({"type": "error", "error": {"type": kind, "message": message, **more}}, status, headers)
-
-
-def stream(events):
-    text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    return raw(text, headers={"Content-Type": "text/event-stream"})
 
 
 def blocks_of(request, *kinds):
@@ -176,7 +170,7 @@ class MessagesService(Scripted):
         if not request.get("stream"):
             return raw(message)
         start, *rest = events_of(message)
-        return stream([start, {"type": "ping"}, *rest])
+        return named_sse([start, {"type": "ping"}, *rest])
 
     def _signature(self, prefix, thinking):
         return _digest(prefix if self.binds else "", thinking)

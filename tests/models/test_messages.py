@@ -10,7 +10,7 @@ from eventflow.models import keys, requests
 from eventflow.models.client import Endpoint
 from eventflow.models.transport import Silence
 from eventflow.models.values import OUTPUT_ITEMS
-from tests.endpoint import Scripted, call, calls, raw, say
+from tests.endpoint import Scripted, call, calls, named_sse, raw, say
 from tests.models.calling import ASK, after, attempts, bash_call, turn
 from tests.models.messages_service import (
     KEY,
@@ -20,7 +20,6 @@ from tests.models.messages_service import (
     blocks_of,
     events_of,
     message_of,
-    stream,
 )
 from tests.models.test_stalls import HEAD, NEVER_S, played
 
@@ -74,7 +73,7 @@ def test_a_reply_goes_back_block_for_block_as_the_sdk_reads_it(streamed):
     snapshot, buffers = None, {}
     for event in events_of(message):
         snapshot = accumulate_event(event=event, current_snapshot=snapshot, json_bufs=buffers)
-    reply, _ = ask(stream(events_of(message)) if streamed else raw(message))
+    reply, _ = ask(named_sse(events_of(message)) if streamed else raw(message))
     stored = json.loads(json.dumps(after(reply)))
     sent = requests.build(claude(LOCAL), stored, [], ())["messages"][1]["content"]
     assert sent == [block.to_dict(exclude_none=True) for block in snapshot.content] == INTERLEAVED
@@ -249,7 +248,7 @@ def test_a_refused_request_names_its_remedy(answer, remedy):
 def test_a_stream_that_breaks_off_is_paid_for_and_tried_again(ending):
     usage = {**USAGE, "cache_creation_input_tokens": 10_000}
     events = events_of(message_of([{"type": "text", "text": "word " * 400}], "end_turn", usage))
-    failure, _ = ask(stream(events[:-2] + ending))
+    failure, _ = ask(named_sse(events[:-2] + ending))
     spend = failure.spend
     assert (failure.kind, spend.input_tokens, spend.estimated) == ("transient", 10_100, True)
     assert 500 <= spend.output_tokens < 550
@@ -279,10 +278,10 @@ def test_a_reply_of_thinking_alone_is_empty():
 
 
 def test_hidden_thinking_may_be_silent_for_longer_than_text():
-    pieces = [stream([event]).body for event in events_of(message_of(INTERLEAVED[:2], "end_turn", USAGE))]
+    pieces = [named_sse([event]).body for event in events_of(message_of(INTERLEAVED[:2], "end_turn", USAGE))]
     silence = Silence(thinking_s=NEVER_S, writing_s=0.1)
     reply = played([HEAD, b"".join(pieces[:2]), 0.3, b"".join(pieces[2:])], silence, api="messages")
     assert reply.text == "First a look."
-    pings = itertools.cycle([stream([{"type": "ping"}]).body, 0.02])
+    pings = itertools.cycle([named_sse([{"type": "ping"}]).body, 0.02])
     failure = played(itertools.chain([HEAD, b"".join(pieces[:-3])], pings), silence, api="messages")
     assert "sent no output for 0.1 s" in failure.message

@@ -4,13 +4,12 @@ import fcntl
 import itertools
 import tempfile
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from eventflow.store.folder import RunFolder
 from tests.endpoint import Scripted, call, calls
-from tests.harness import answer, choose, column, playing, spawn, toy_task, wait_for, with_model
+from tests.harness import answer, choose, column, playing, spawn, toy_task, wait_for, wait_until, with_model
 
 REASONING = "The rate looks too small."
 TRAINING = """\
@@ -118,7 +117,4 @@ def large_run(shared):
 
 def _wait_for_a_tick(run):
     (seq,) = column(run, "SELECT max(seq) FROM events WHERE type = 'command_requested'")
-    deadline = time.monotonic() + 60
-    while "tick" not in RunFolder(run).latest_output("w0", seq):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    wait_until(lambda: "tick" in RunFolder(run).latest_output("w0", seq))
