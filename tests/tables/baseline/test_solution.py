@@ -201,6 +201,21 @@ def test_members_in_logarithms_are_tethered_only_as_far_as_validation_allows():
     assert tethered.apply([close, close, close.clip(max=90)]).max() > 97
 
 
+def test_a_stack_that_weighs_only_models_in_logarithms_is_still_tethered(capsys):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(500, 4)), columns=list("abcd"))
+    frame["y"] = 1000 * np.exp(frame @ [0.3, 0.2, 0.15, 0.1] + random.normal(0, 0.08, 500))
+    frame.loc[499, ["a", "y"]] = 8, 1000  # A huge house at a usual price, unlike any in training.
+    test = write_data(frame, dict.fromkeys("abcd", "number"), test_rows=100)
+    run(model("lasso"), folds=5)
+    alone = (submission()["y"] - test["y"]).abs()
+    run(model("boosting") | model("lasso"), folds=5)
+    stacked = (submission()["y"] - test["y"]).abs()
+    assert "100% lasso" in capsys.readouterr().out
+    assert stacked.iloc[-1] < 0.5 * alone.iloc[-1]
+    assert stacked[:-1].mean() < 1.05 * alone[:-1].mean()
+
+
 def test_a_free_text_label_is_looked_up_or_else_copied():
     words = ["1", "2", *(f"word{index}" for index in range(8))] * 5 + ["1", "new"]
     frame = pd.DataFrame({"note": words, "y": [{"1": "one", "2": "two"}.get(word, word) for word in words]})

@@ -152,7 +152,13 @@ def learn_stack(problem: TargetProblem, y: Matrix, models: list[Validated]) -> t
     else:
         errors = np.hstack(held) - y[:, None]
         kept, weights = _pruned(_number_weights(errors, problem.absolute))
-        steady = np.array([models[i].learner.logs is None for i in kept])
+        is_steady = np.array([model.learner.logs is None for model in models])
+        if is_steady.any() and not is_steady[kept].any():
+            # Models in logarithms go wrong together, so they cannot tether each other. The first other
+            # model stays for that alone. It is usually boosting, which does not extrapolate.
+            kept = np.append(kept, is_steady.argmax())
+            weights = np.append(weights, 0)
+        steady = is_steady[kept]
         stack = NumberStack(weights, steady | ~steady.any()).tethered(y, [held[i] for i in kept])
     return stack, dict(zip(kept.tolist(), weights / weights.sum(), strict=True))
 
