@@ -9,9 +9,8 @@ from eventflow.core.errors import EventflowError
 from eventflow.store import trees
 from eventflow.store.database import disk_errors
 from eventflow.store.history import History
-from eventflow.ui import submissions
+from eventflow.ui import pages, submissions
 from eventflow.ui.history_index import HistoryIndex
-from eventflow.ui.pages import STATIC, render
 from eventflow.ui.stored_content import File, listing
 
 _SIGNATURE = b'<meta name="generator" content="eventflow">'
@@ -37,7 +36,7 @@ def _holds_something_else(out: Path) -> bool:
 
 def _render_report(history: History) -> str:
     index = HistoryIndex(history)
-    style = (STATIC / "style.css").read_text(encoding="utf-8")
+    style = (pages.STATIC / "style.css").read_text(encoding="utf-8")
     state, now = index.present()
     best = state.best
     plots = _plots(history, best.code or best.tree) if best else []
@@ -48,7 +47,7 @@ def _render_report(history: History) -> str:
         changed = trees.diff(history.blobs, state.start.tree, best.code)
         changes = submissions.changes_between(history, state.start.tree, best.code)
     (head,) = history.log.rows(state.seq - 1, state.seq)
-    return render(
+    return pages.render(
         "report",
         index,
         state,
