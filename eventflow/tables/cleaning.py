@@ -42,9 +42,8 @@ class Cleaner:
         if values.empty:
             return "category"
         distinct = values.drop_duplicates()
-        if distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{4}}|\d{{6}})?").mean() >= MOSTLY and _are_dates(
-            distinct
-        ):
+        are_compact = distinct.str.fullmatch(rf"{dates.COMPACT}(\d{{4}}|\d{{6}})?").mean() >= MOSTLY
+        if are_compact and _are_dates(distinct):
             return "date"
         if numbers.is_number(numbers.bare(distinct)).mean() >= MOSTLY:
             may_be_codes = cells.str.contains(r"^ *0[0-9]").any() or cells.str.len().max() >= 16
@@ -111,7 +110,7 @@ class Cleaner:
     def _without_coded_numbers(self, column: str, clean: pd.Series) -> pd.Series:
         """A code counts in any spelling of its number, such as -200,00."""
         codes = pd.Series(self.missing, dtype=str)
-        is_coded = clean.isin(numbers.read(codes, ".").combine_first(numbers.read(codes, ",")))
+        is_coded = clean.isin(numbers.read_either_mark(codes))
         self.coded[column] += int(is_coded.sum())
         return clean[~is_coded]
 
