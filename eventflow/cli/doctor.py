@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import click
+import msgspec
 
 from eventflow.cli import parameters as p
 from eventflow.cli.defaults import CommandWithDefaults
@@ -33,7 +34,7 @@ def doctor(as_json: bool, **values: Any) -> None:
         if not as_json:
             print_result(f"{finding.status:8} {finding.name:12} {finding.message}")
     if as_json:
-        print_json([finding._asdict() for finding in findings])
+        print_json(msgspec.to_builtins(findings))
     failed = any(finding.status == "failed" for finding in findings)
     sys.exit(1 if failed else 0)
 

@@ -13,8 +13,8 @@ from blake3 import blake3
 from eventflow.core.errors import DamageError, EventflowError
 from eventflow.core.units import format_size
 from eventflow.store import packs as packing
-from eventflow.store.database import Database, DiskFullError, disk_errors
-from eventflow.store.packs import BATCH_ROWS, CHUNK_COLUMNS, MAX_CHUNK_BYTES, Batch, Chunk, pack_path
+from eventflow.store.database import BATCH_ROWS, Database, DiskFullError, disk_errors
+from eventflow.store.packs import CHUNK_COLUMNS, MAX_CHUNK_BYTES, Batch, Chunk, pack_path
 
 MAX_GET_BYTES = 256 << 20
 _PACK_NAMES = "[0-9a-f]" * 16 + ".pack"
@@ -197,13 +197,13 @@ class BlobStore:
             db.batches_changed.wait_for(lambda: db.batches == 0)
             db.drops += 1
             before = self.stored_bytes()
-            self._delete("DELETE FROM blobs WHERE hash = ?", rows)
+            self.db.write_in_batches("DELETE FROM blobs WHERE hash = ?", rows)
             lists = self._scan("blobs", "hash, chunks")
             shared = {chunk for blob, listed in lists if listed for chunk in _chunks_of(blob, listed)}
             unlisted = [row for row in self._scan("chunks", "hash") if row[0] not in shared]
             # A small put may have claimed the chunk since the scan.
             unclaimed = "NOT EXISTS (SELECT 1 FROM blobs WHERE hash = chunks.hash AND blobs.chunks IS NULL)"
-            self._delete(f"DELETE FROM chunks WHERE hash = ? AND {unclaimed}", unlisted)
+            self.db.write_in_batches(f"DELETE FROM chunks WHERE hash = ? AND {unclaimed}", unlisted)
             # On a full disk, either of the database and the packs may have to make room for the other.
             with suppress(DiskFullError):
                 db.shrink()
@@ -211,10 +211,6 @@ class BlobStore:
                 self._repack(self.packs)
             db.shrink()
             return max(0, before - self.stored_bytes())
-
-    def _delete(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
-        for first in range(0, len(rows), BATCH_ROWS):
-            self.db.write_many((sql, rows[first : first + BATCH_ROWS]))
 
     def _repack(self, packs: Path) -> None:
         """Copy the live chunks out of each pack that has dead bytes, and only then remove the pack."""

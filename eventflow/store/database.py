@@ -14,6 +14,7 @@ from eventflow.core.errors import DamageError, EventflowError
 from eventflow.store.log_format import APPLICATION_ID
 from eventflow.store.log_format import LOG_FORMAT as LOG_FORMAT
 
+BATCH_ROWS = 500
 MAX_ROW_BYTES = 256 << 20
 # SQLite reports an exceeded quota, or a full disk under its shared memory, as a failed write.
 _FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC", "SQLITE_IOERR_SHMSIZE")
@@ -212,6 +213,11 @@ class Database:
                 raise _explain(error, self.path) from None
             finally:
                 self.connection.execute("PRAGMA synchronous=FULL")
+
+    def write_in_batches(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Many small transactions, so that the log's writer never waits long."""
+        for first in range(0, len(rows), BATCH_ROWS):
+            self.write_many((sql, rows[first : first + BATCH_ROWS]))
 
     def sync(self) -> None:
         """Make every transaction so far durable."""

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
@@ -18,7 +18,6 @@ from eventflow.store.database import Database, disk_errors, sync_path
 MAX_CHUNK_BYTES = 1 << 20
 BUFFER_BYTES = 4 << 20  # A batch that stays below this goes into SQLite.
 PACK_BYTES = 64 << 20  # Bounds what a drop must copy to free one chunk.
-BATCH_ROWS = 500
 INSERT_BLOB = "INSERT OR IGNORE INTO blobs (hash, size, chunks) VALUES (?, ?, ?)"
 CHUNK_COLUMNS = "hash, size, zstd_crc32, pack, start, length, data"
 INSERT_CHUNK = f"INSERT OR IGNORE INTO chunks ({CHUNK_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
@@ -203,17 +202,13 @@ class Batch:
             )
             self._pack = None
             self._pack_bytes = 0
-        self._insert(_REPLACE_CHUNK, self._placed + self._buffered)
-        self._insert(INSERT_BLOB, self._blobs)
+        self.db.write_in_batches(_REPLACE_CHUNK, self._placed + self._buffered)
+        self.db.write_in_batches(INSERT_BLOB, self._blobs)
         self._placed = []
         self._buffered = []
         self._buffered_bytes = 0
         self._blobs = []
         self._seen = set()
-
-    def _insert(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        for first in range(0, len(rows), BATCH_ROWS):
-            self.db.write_many((sql, rows[first : first + BATCH_ROWS]))
 
     def discard(self) -> None:
         """Give back the room of a pack that was never indexed."""

@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-import msgspec
-
 from eventflow.core.values import Value
 
 # For a check that found nothing wrong, `doctor` prints "ok" and `task check` prints "passed".
@@ -14,6 +12,3 @@ class CheckResult(Value, frozen=True):
     name: str
     status: CheckStatus
     message: str
-
-    def _asdict(self) -> dict[str, str]:
-        return msgspec.structs.asdict(self)

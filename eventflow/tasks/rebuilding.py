@@ -20,6 +20,7 @@ async def rebuild(
     gpus: Sequence[str],
     temp: Path,
     seed: int,
+    memory_bytes: int | None = None,
 ) -> tuple[RunOnceResult, str | None]:
     """Make the artifact anew. `start` and `temp` are as for `run_once`.
 
@@ -43,6 +44,7 @@ async def rebuild(
         timeout_ms=parse_duration_ms(step.timeout),
         cpus=tuple(cpus),
         gpus=tuple(gpus[: step.gpus]),
+        memory_bytes=memory_bytes,
     )
     result = await run_once(start, launch, clean, temp, name)
     if result.failure is None:

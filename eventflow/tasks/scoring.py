@@ -112,7 +112,14 @@ class PackageScorer(Scorer):
             return await self._score_stored(request, request.tree)
         start = StoredTree(request.blobs, request.tree)
         rebuilt, problem = await rebuild(
-            self._task, start, request.sandbox, request.cpus, request.gpus, request.temp, request.seed
+            self._task,
+            start,
+            request.sandbox,
+            request.cpus,
+            request.gpus,
+            request.temp,
+            request.seed,
+            request.memory_bytes,
         )
         spent = rebuilt.completion.usage
         if problem or rebuilt.artifact is None:

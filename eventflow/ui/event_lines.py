@@ -145,7 +145,7 @@ _LINES: dict[type[ev.Event], Callable[[Any], str]] = {
     ev.LeaseReleased: lambda e: f"lease of request {e.holder_seq} released",
     ev.SnapshotRequested: lambda e: "storing the workspace",
     ev.SnapshotTaken: _snapshot_taken,
-    ev.WritesRefused: lambda e: f"undoing what {e.role} may not write: {first_few(e.paths)}",
+    ev.WritesRefused: lambda e: f"undoing what the {e.role} may not write: {first_few(e.paths)}",
     ev.CodeReverted: lambda e: f"taking back the attempt's changes to {first_few(e.paths)}",
     ev.GcRequested: lambda e: "over the disk limit, so running gc",
     ev.BlobsDropped: lambda e: f"dropped {count(len(e.blobs), 'blob')}, {format_size(e.size_bytes)}",

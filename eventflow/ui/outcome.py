@@ -104,7 +104,8 @@ def _useful_resume(state: RunState, ending: ev.ResearchEnded) -> tuple[str, str]
     if ending.cause and ending.reason == "patience":
         higher_limit = ""  # More patience would only meet the same cause again.
     if ending.cause and (fix := CAUSES[ending.cause].option):
-        return f"{fix} {higher_limit}".rstrip(), "go on, with that fixed"
+        purpose = "go on, with more time" if ending.cause == "short_of_time" else "go on, with that fixed"
+        return f"{fix} {higher_limit}".rstrip(), purpose
     if higher_limit:
         return higher_limit, "go on, with a higher total"
     if not (state.researcher.sets_floor and state.stages):

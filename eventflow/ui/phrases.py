@@ -89,7 +89,7 @@ TRIGGERS: dict[ev.Trigger, str] = {
     "repeats": "a loop",
     "idle": "replies with no action",
     "timebox": "the timebox",
-    "user": "a rewind by hand",
+    "user": "your rewind or withdrawal",
 }
 MEASURED_FOR: dict[ev.MeasuredFor, str] = {
     "noise": "to learn the noise",

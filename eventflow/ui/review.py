@@ -38,11 +38,11 @@ def short(value: float, digits: int = 3) -> str:
 
 
 def axes(chart: Chart) -> tuple[Axis, Axis]:
-    """Lines show shares, from 0 to 1. Points fill the picture, and an axis of errors has 0 in its middle."""
-    if chart.kind == "lines":
-        return Axis(0, 1, LEFT, RIGHT), Axis(0, 1, BOTTOM, TOP)
+    """Lines of shares run from 0 to 1. All else fills the picture; an axis of errors has 0 in its middle."""
     xs = [x for series in chart.series for x in series.x]
     ys = [y for series in chart.series for y in series.y]
+    if chart.kind == "lines" and all(0 <= value <= 1 for value in xs + ys):
+        return Axis(0, 1, LEFT, RIGHT), Axis(0, 1, BOTTOM, TOP)
     if chart.guide == "zero":
         ys += [-y for y in ys]
     return Axis(*_span(xs), LEFT, RIGHT), Axis(*_span(ys), BOTTOM, TOP)

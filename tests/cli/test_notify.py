@@ -20,6 +20,7 @@ from tests.harness import (
     processes_with,
     research,
     unique_sleep,
+    wait_until,
     with_model,
 )
 
@@ -32,13 +33,6 @@ def news():
 
 def told():
     return [(one["event"], one["best"]["score"]) for one in news()]
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_each_new_best_and_the_end_arrive_in_order_as_data(toy, out):
@@ -62,7 +56,7 @@ def test_the_result_is_in_place_when_a_best_is_told(toy, out, monkeypatch):
         if not Path("answered").exists():
             Path("answered").touch()
             return answer(3)
-        until(Path("seen").exists)
+        wait_until(Path("seen").exists)
         return call("bash", command="true")
 
     with Scripted(script) as server:
@@ -122,10 +116,10 @@ def test_a_killed_run_leaves_no_hook_behind_and_stop_tells_its_end(toy, out):
         eventflow.run(toy, out=out, model="scripted", base_url=server.url, notify=hook, detach=True)
         _, pid = RunFolder(out).holder()
         try:
-            until(Path("hanging").exists)
+            wait_until(Path("hanging").exists)
         finally:
             os.kill(pid, signal.SIGKILL)
-    until(lambda: not processes_with(sleep))
+    wait_until(lambda: not processes_with(sleep))
     cli("stop", out)
     assert told() == [("best", 3), ("ended", 3)]
 

@@ -1,5 +1,7 @@
 """A run's last lines name what really ended it, and its record says what really ran."""
 
+import re
+
 import pytest
 
 from eventflow.core import events as ev
@@ -94,6 +96,8 @@ def test_a_floor_that_ran_out_of_memory_is_named_and_runs_again_with_more(tmp_pa
 def test_a_baseline_that_lacks_time_does_not_say_that_it_lacks_ideas(out):
     said = cli("run", "concrete", "--out", out, "--time", "12s")
     assert "nothing more can be tried" not in said.output and "--time DURATION" in said.stdout
+    to_report = re.search(r"scores (\S+ ± \S+)\. This is the figure to report", said.stdout)[1]
+    assert f"was given. The final answer scores {to_report} in rmse on the holdout." in said.stdout
 
 
 def test_a_worker_does_not_wait_for_its_own_job(toy, out):

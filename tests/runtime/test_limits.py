@@ -226,3 +226,11 @@ def test_no_known_secret_reaches_the_log(toy, out, monkeypatch):
         research(toy, out, server, "--max-calls", 3, *options)
     assert column(out, "SELECT output FROM commands")[0].split() == [str(len(token) + 1), "[secret]"]
     assert not [secret for secret in (key, token, "hunter2") if secret.encode() in everything_in(out)]
+
+
+def test_a_rebuild_step_is_held_to_the_memory_limit_too(tmp_path, out):
+    hog = "python -c 'import time; a = bytes([1]) * 400_000_000; time.sleep(5)'"
+    task = toy_task(tmp_path / "toy", settings=f'[rebuild]\ncommand = "{hog} && echo 1 > answer.txt"\n')
+    with Scripted(playing([answer(1)])) as server:
+        research(task, out, server, "--max-calls", 1, "--memory", "100M", code=1)
+    assert "ran out of memory" in column(out, "SELECT message FROM evaluations")[0]

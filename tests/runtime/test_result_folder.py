@@ -8,18 +8,11 @@ from eventflow.runtime.result import publisher
 from eventflow.store.restore import Restorer
 from tests.audit.tampering import contents
 from tests.endpoint import Scripted, call, calls
-from tests.harness import answer, cli, research
+from tests.harness import answer, cli, research, wait_until
 
 MANY = call(
     "bash", command="mkdir -p lib sub; echo x > sub/x; for n in $(seq 1200); do echo $n > lib/$n; done"
 )
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def published(out, score):

@@ -1,6 +1,7 @@
 """The claim in words. `claim_sentence` leads every view of a run."""
 
 from eventflow.core.claims import current_claim
+from eventflow.core.final_answer import holdout
 from eventflow.core.noise import is_deterministic, is_noisy, std_dev
 from eventflow.core.stages import Stage
 from eventflow.core.state import RunState
@@ -32,7 +33,11 @@ def _no_claim(state: RunState, best: Stage) -> str:
     if state.floor_to_beat:
         return f"No claim: nothing has improved on the floor, {score}."
     if state.researcher.sets_floor:
-        return f"No claim, as no --model or --agent was given to improve on the floor: {score}."
+        reason = "No claim, as no --model or --agent was given."
+        if found := holdout(state):
+            figure = format_estimate(found.score, found.std_error)
+            return f"{reason} The final answer scores {figure} in {state.task.metric} on the holdout."
+        return f"{reason} The floor is {score}."
     return f"No claim, as the run has no floor to compare with. Its best is {score}."
 
 
