@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -28,7 +29,7 @@ class Branch(msgspec.Struct, kw_only=True):
     best: int | None = None  # The best stage that it made itself.
     attempts: int = 0
     plateau: int = 0  # Submissions in a row with no gain beyond noise.
-    since_gain: int = 0  # Valid results since its line's last clear gain, those of earlier branches too.
+    since_gain: lines.SinceGain
     made_best: bool = False
     rejected: list[Attempt] = []  # The latest few.
     ended: ev.BranchEnded | None = None
@@ -128,21 +129,21 @@ def _first_rival(state: RunState, opened: ev.BranchOpened) -> int | None:
     return state.ranked(parents)[0].number if parents else None
 
 
-def _carries_count_on(state: RunState, worker: Worker, opened: ev.BranchOpened) -> bool:
+def _since_gain(state: RunState, worker: Worker, opened: ev.BranchOpened) -> lines.SinceGain:
     """A line gets a new chance with a new researcher, at the user's word, and once it has stalled."""
-    if opened.trigger in ("start", "handover", "user") or lines.is_stalled(state, worker):
-        return False
-    return lines.stays(state, worker, opened.anchor, opened.action)
+    new_chance = opened.trigger in ("start", "handover", "user") or lines.is_stalled(state, worker)
+    if new_chance or not lines.stays(state, worker, opened.anchor, opened.action):
+        return lines.count_anew(state)
+    return copy(state.branch(worker).since_gain)
 
 
 def on_branch_opened(state: RunState, event: ev.BranchOpened) -> None:
     worker = state.worker_of(event)
     researcher = state.traits[event.researcher]
     assert event.branch == len(state.branches) + 1
-    branch = Branch(opened=event, opened_seq=state.seq, rival=_first_rival(state, event))
-    if _carries_count_on(state, worker, event):
-        branch.since_gain = state.branch(worker).since_gain
-    state.branches.append(branch)
+    since_gain = _since_gain(state, worker, event)
+    rival = _first_rival(state, event)
+    state.branches.append(Branch(opened=event, opened_seq=state.seq, rival=rival, since_gain=since_gain))
     if not researcher.sets_floor:
         state.floor_set = True
     worker.branch = event.branch

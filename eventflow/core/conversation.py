@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from eventflow.core import events as ev
+from eventflow.core import lines
 from eventflow.core.actions import ToolCall
 from eventflow.core.convergence import challenge_anew
 from eventflow.core.values import Value
@@ -105,7 +106,7 @@ def on_steered(state: RunState, event: ev.Steered) -> None:
     challenge_anew(state)
     for worker in state.workers.values():
         if worker.branch:
-            state.branch(worker).since_gain = 0
+            state.branch(worker).since_gain = lines.count_anew(state)
         for thread in worker.threads:
             if thread.fixed_chars:  # Otherwise its first prompt is still to be made, and will hold the text.
                 thread.notes.append(Exchange(seqs=[state.seq], chars=len(event.text) + NOTE_CHARS))

@@ -1,15 +1,18 @@
 """A line of work is a first result and all that was built on it. This is when one must be left.
 
 Left to choose, a model goes on from the best stage however long that has brought nothing, and then no
-rewind ever gives it a second method to compare or to combine.
+rewind ever gives it a second method to compare or to combine. It may also try its ideas in the shell and
+submit none, so the budget that it spends counts as well as its results.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
+
 from eventflow.core import events as ev
-from eventflow.core.budget import share_spent
+from eventflow.core.budget import Used, share_spent, used
 
 if TYPE_CHECKING:
     from eventflow.core.stages import Stage
@@ -17,6 +20,15 @@ if TYPE_CHECKING:
 
 EARLY = 0.5  # The share of the budget in which a fresh draft can still catch up.
 _CLEAR = 2  # In standard errors. The gate's own bar is lower, so luck passes it now and then.
+_STALLED_SHARE = 0.2  # Of the budget.
+_FEWEST_STALLED_CALLS = 15
+
+
+class SinceGain(msgspec.Struct, kw_only=True):
+    """What a line has taken since its last clear gain, in all of its branches."""
+
+    used_before: Used
+    results: int = 0
 
 
 class WayOut(NamedTuple):
@@ -39,21 +51,36 @@ def stays(state: RunState, worker: Worker, anchor: ev.Anchor, action: str) -> bo
     return line == line_of(state, worker.stage) and not is_draft and action != "combine"
 
 
+def count_anew(state: RunState) -> SinceGain:
+    return SinceGain(used_before=used(state))
+
+
 def count_result(state: RunState, worker: Worker, verdict: ev.GateDecided) -> None:
     """Before the verdict makes a stage. A branch's first result, with nothing to beat, is no gain."""
     branch = state.branch(worker)
     ahead = verdict.accepted and not verdict.within_noise and (branch.rival is not None or verdict.gain)
     clear = verdict.gain is None or verdict.gain > _CLEAR * (verdict.gain_error or 0.0)
-    branch.since_gain = 0 if ahead and clear else branch.since_gain + 1
-
-
-def stall_after(state: RunState) -> int:
-    """So many valid results with no clear gain stall a line."""
-    return 2 * state.policy.plateau
+    if ahead and clear:
+        branch.since_gain = count_anew(state)
+    else:
+        branch.since_gain.results += 1
 
 
 def is_stalled(state: RunState, worker: Worker) -> bool:
-    return state.researcher_at(worker).converses and state.branch(worker).since_gain >= stall_after(state)
+    if not (state.researcher_at(worker).converses and state.best):
+        return False
+    since = state.branch(worker).since_gain
+    _, calls_before, _, _ = since.used_before
+    many_calls = state.resources.calls - calls_before >= _FEWEST_STALLED_CALLS
+    costly = many_calls and share_spent(state, since.used_before) >= _STALLED_SHARE
+    return costly or since.results >= 2 * state.policy.plateau
+
+
+def should_finish(state: RunState, worker: Worker) -> bool:
+    """It is only advice, since the researcher alone knows whether a gain is at hand."""
+    role = state.role(worker)
+    may_finish = state.policy.rewinds and role is not None and "finish" in role.tools
+    return may_finish and is_stalled(state, worker)
 
 
 def drafts_wanted(state: RunState) -> int:

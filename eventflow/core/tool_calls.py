@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from zlib import crc32
 
-from eventflow.core import anchors, commands, findings, leases, trials
+from eventflow.core import anchors, commands, findings, leases, lines, trials
 from eventflow.core import events as ev
 from eventflow.core.actions import (
     Action,
@@ -111,6 +111,7 @@ def _answer(
         refusal=refusal,
         detail=detail,
         budget_left=budget_left(state),
+        stalled=lines.should_finish(state, worker),
     )
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from eventflow.core import events as ev
-from eventflow.core.actions import ChooseAnchor, Finish
+from eventflow.core.actions import ChooseAnchor, Finish, Note
 from tests.given import Given, first
 
 
@@ -93,3 +93,14 @@ def test_a_redirect_in_place_gains_nothing_by_its_first_result_and_finish_cannot
         given.score(0.9)
     decisions = given.reply(Finish(reason="more", action="continue", anchor="best"))
     assert first(decisions, ev.TurnRequested).purpose == "anchor"
+
+
+@pytest.mark.parametrize(("max_calls", "advised_after"), [(100, 20), (40, 15), (None, None)])
+def test_calls_with_no_submission_stall_a_line_too(max_calls, advised_after):
+    given = Given(max_calls=max_calls)
+    given.score(0.6)
+    given.score(0.5)
+    answers = [first(given.reply(Note(topic="a", finding=f"{n}")), ev.ToolAnswered) for n in range(25)]
+    assert next((n for n, one in enumerate(answers, 1) if one.stalled), None) == advised_after
+    stays = first(given.reply(Finish(reason="more", anchor="current")), ev.BranchOpened)
+    assert bool(stays and stays.current) == (max_calls is None)

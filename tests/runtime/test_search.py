@@ -92,7 +92,8 @@ def test_a_stalled_line_gets_a_fresh_draft_or_else_a_fresh_memory(toy, out, tmp_
     replies = [answer(1), answer(2), answer(3), stay, answer(4), answer(5), stay, answer(0)]
     with Scripted(replies) as server:
         research(toy, out, server, "--team", team, "--stop-at-score", 0)
-    assert "has stalled" not in text_of(server.requests[3])
+    assert "This line of work has stalled" not in text_of(server.requests[3])
+    assert "`finish` now and change the method" in text_of(server.requests[5])
     assert "a `redirect` from `start`" in text_of(server.requests[6])
     assert query(out, "SELECT parent, score FROM stages") == [(None, 1), (None, 0)]
     assert_sound(out)

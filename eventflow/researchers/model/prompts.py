@@ -172,6 +172,8 @@ class Prompter:
             text = clip(tell(history, seq), max(limit_chars // len(answers), 200))
             if seq == answers[-1]:
                 text += "\n" + phrase("budget_line", answer.budget_left)
+                if answer.stalled:
+                    text += "\n" + phrase("stalled")
             messages.append(_message({"role": "tool", "tool_call_id": answer.call_id, "content": text}))
         if not answers:
             messages.append(_text_message("user", tell(history, first)))
@@ -199,7 +201,6 @@ class Prompter:
             network=state.options.network,
             mounts=state.options.mounts,
             lacking=convergence.lacking(state),
-            stall_after=lines.stall_after(state),
             stalled=lines.is_stalled(state, worker),
             way_out=lines.way_out(state, worker),
             parallel=state.options.workers > 1,
