@@ -8,6 +8,7 @@ import pytest
 from eventflow.audit.storage import storage
 from eventflow.store import trees
 from eventflow.store.blobs import BlobStore
+from eventflow.store.database import Database
 from eventflow.store.folder import RunFolder
 from eventflow.store.history import History
 from tests.audit.tampering import contents, log_bytes
@@ -57,7 +58,7 @@ def test_a_dry_run_changes_nothing_and_alone_works_on_a_live_run(run):
 
 @pytest.mark.parametrize("deletions", [0, 1, 2])
 def test_gc_finishes_a_drop_that_a_crash_cut_short(run, monkeypatch, deletions):
-    left, delete = [deletions], BlobStore._delete
+    left, delete = [deletions], Database.write_in_batches
     before = gc(run, "--dry-run")["stored_bytes"]
 
     def dying(*arguments):
@@ -67,7 +68,7 @@ def test_gc_finishes_a_drop_that_a_crash_cut_short(run, monkeypatch, deletions):
         delete(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(BlobStore, "_delete", dying)
+        patch.setattr(Database, "write_in_batches", dying)
         patch.setattr(BlobStore, "_repack", dying)
         cli("gc", run, code=130)
     checked(run)
