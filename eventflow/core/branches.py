@@ -99,7 +99,7 @@ def _spent(state: RunState, worker: Worker) -> ev.Trigger | None:
         return None  # A job may be hours of training, and its own time-out bounds it.
     branch = state.branch(worker)
     # A specialist gets the chance to report first.
-    if branch.plateau >= state.policy.plateau * len(worker.threads):
+    if branch.plateau >= state.policy.plateau * len(worker.threads) or lines.must_finish(state, worker):
         return "plateau"
     box_ms = timebox_ms(state)
     return "timebox" if box_ms and state.clock_ms - branch.opened.clock_ms >= box_ms else None

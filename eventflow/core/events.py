@@ -434,7 +434,7 @@ class ToolAnswered(Decision, frozen=True, kw_only=True, tag="tool_answered"):
     refusal: Refusal | None = None
     detail: str = ""
     budget_left: BudgetLeft = field(name="standing")
-    stalled: bool = False  # The researcher is advised to finish its branch.
+    stalled: bool = False  # The researcher is warned that its branch is about to end.
 
 
 class CommandRequested(Decision, frozen=True, kw_only=True, tag="command_requested"):

@@ -22,6 +22,8 @@ EARLY = 0.5  # The share of the budget in which a fresh draft can still catch up
 _CLEAR = 2  # In standard errors. The gate's own bar is lower, so luck passes it now and then.
 _STALLED_SHARE = 0.2  # Of the budget.
 _FEWEST_STALLED_CALLS = 15
+_LEAST_STALLED_MS = 300_000
+_LAST_CALLS = 3  # After a warning, to submit and note what it has.
 
 
 class SinceGain(msgspec.Struct, kw_only=True):
@@ -29,6 +31,7 @@ class SinceGain(msgspec.Struct, kw_only=True):
 
     used_before: Used
     results: int = 0
+    warned_at: int | None = None  # The run's calls when the researcher first heard of the stall.
 
 
 class WayOut(NamedTuple):
@@ -70,17 +73,33 @@ def is_stalled(state: RunState, worker: Worker) -> bool:
     if not (state.researcher_at(worker).converses and state.best):
         return False
     since = state.branch(worker).since_gain
-    _, calls_before, _, _ = since.used_before
-    many_calls = state.resources.calls - calls_before >= _FEWEST_STALLED_CALLS
-    costly = many_calls and share_spent(state, since.used_before) >= _STALLED_SHARE
+    ms_before, calls_before, _, _ = since.used_before
+    costly = (
+        state.resources.calls - calls_before >= _FEWEST_STALLED_CALLS
+        and state.clock_ms - ms_before >= _LEAST_STALLED_MS
+        and share_spent(state, since.used_before) >= _STALLED_SHARE
+    )
     return costly or since.results >= 2 * state.policy.plateau
 
 
 def should_finish(state: RunState, worker: Worker) -> bool:
-    """It is only advice, since the researcher alone knows whether a gain is at hand."""
     role = state.role(worker)
     may_finish = state.policy.rewinds and role is not None and "finish" in role.tools
     return may_finish and is_stalled(state, worker)
+
+
+def count_warning(state: RunState, worker: Worker) -> None:
+    since = state.branch(worker).since_gain
+    if since.warned_at is None:
+        since.warned_at = state.resources.calls
+
+
+def must_finish(state: RunState, worker: Worker) -> bool:
+    """A warning alone is not enough: a model that is deep in its trials goes on with them."""
+    warned_at = state.branch(worker).since_gain.warned_at
+    if warned_at is None or not should_finish(state, worker):
+        return False
+    return state.resources.calls - warned_at >= _LAST_CALLS * state.options.workers
 
 
 def drafts_wanted(state: RunState) -> int:

@@ -196,6 +196,8 @@ def on_tool_finished(state: RunState, event: ev.ToolFinished) -> None:
 
 def on_tool_answered(state: RunState, event: ev.ToolAnswered) -> None:
     worker = state.worker_of(event)
+    if event.stalled:
+        lines.count_warning(state, worker)
     thread = worker.thread
     call = open_call(worker)
     action = call.call.action

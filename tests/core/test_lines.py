@@ -95,12 +95,38 @@ def test_a_redirect_in_place_gains_nothing_by_its_first_result_and_finish_cannot
     assert first(decisions, ev.TurnRequested).purpose == "anchor"
 
 
-@pytest.mark.parametrize(("max_calls", "advised_after"), [(100, 20), (40, 15), (None, None)])
-def test_calls_with_no_submission_stall_a_line_too(max_calls, advised_after):
-    given = Given(max_calls=max_calls)
+def trials(given, count, minutes_each=1):
+    """Calls that submit nothing. Returns those that brought a warning, and the one that ended the branch."""
+    warned = []
+    for number in range(1, count + 1):
+        given.wait(minutes_each * 60_000)
+        decisions = given.reply(Note(topic="trial", finding=f"{number}"))
+        if first(decisions, ev.ToolAnswered).stalled:
+            warned.append(number)
+        if first(decisions, ev.BranchEnded):
+            return warned, number
+    return warned, None
+
+
+def gained(**options):
+    given = Given(**options)
     given.score(0.6)
     given.score(0.5)
-    answers = [first(given.reply(Note(topic="a", finding=f"{n}")), ev.ToolAnswered) for n in range(25)]
-    assert next((n for n, one in enumerate(answers, 1) if one.stalled), None) == advised_after
-    stays = first(given.reply(Finish(reason="more", anchor="current")), ev.BranchOpened)
-    assert bool(stays and stays.current) == (max_calls is None)
+    return given
+
+
+@pytest.mark.parametrize(("max_calls", "warned_after"), [(100, 20), (40, 15)])
+def test_calls_that_submit_nothing_bring_a_warning_and_then_the_branchs_end(max_calls, warned_after):
+    warned, ended = trials(gained(max_calls=max_calls), 25)
+    assert (warned[0], ended) == (warned_after, warned_after + 3)
+
+
+def test_cheap_calls_stall_nothing():
+    assert trials(gained(), 25) == trials(gained(max_calls=40), 25, minutes_each=0) == ([], None)
+
+
+def test_a_gain_after_the_warning_saves_the_branch():
+    given = gained(max_calls=60)
+    assert trials(given, 16) == ([15, 16], None)
+    given.score(0.4)
+    assert trials(given, 10) == ([], None)

@@ -93,7 +93,7 @@ def test_a_stalled_line_gets_a_fresh_draft_or_else_a_fresh_memory(toy, out, tmp_
     with Scripted(replies) as server:
         research(toy, out, server, "--team", team, "--stop-at-score", 0)
     assert "This line of work has stalled" not in text_of(server.requests[3])
-    assert "`finish` now and change the method" in text_of(server.requests[5])
+    assert "this branch ends within three calls" in text_of(server.requests[5])
     assert "a `redirect` from `start`" in text_of(server.requests[6])
     assert query(out, "SELECT parent, score FROM stages") == [(None, 1), (None, 0)]
     assert_sound(out)
