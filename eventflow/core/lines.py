@@ -70,7 +70,8 @@ def count_result(state: RunState, worker: Worker, verdict: ev.GateDecided) -> No
 
 
 def is_stalled(state: RunState, worker: Worker) -> bool:
-    if not (state.researcher_at(worker).converses and state.best):
+    """Work towards the run's first result may be slow, but it has not stalled."""
+    if not (state.researcher_at(worker).converses and state.tries):
         return False
     since = state.branch(worker).since_gain
     ms_before, calls_before, _, _ = since.used_before

@@ -3,7 +3,8 @@
 import pytest
 
 from eventflow.core import events as ev
-from eventflow.core.actions import ChooseAnchor, Finish, Note
+from eventflow.core.actions import ChooseAnchor, Finish, Note, Submit, ToolCall
+from eventflow.core.values import Evidence
 from tests.given import Given, first
 
 
@@ -130,3 +131,12 @@ def test_a_gain_after_the_warning_saves_the_branch():
     assert trials(given, 16) == ([15, 16], None)
     given.score(0.4)
     assert trials(given, 10) == ([], None)
+
+
+def test_slow_work_towards_a_first_result_is_left_alone():
+    given = Given(task={"baseline": "make"}, max_calls=40)
+    given.then(ev.StepProposed(worker="w0", calls=(ToolCall(id="f", action=Submit(summary="floor")),)))
+    facts = {"tree": "t", "artifact": "a", "artifact_kind": "file", "summary": "floor"}
+    given.then(ev.Evaluated(worker="w0", evidence=Evidence(valid=True, score=0.5), **facts))
+    given.then(ev.StepProposed(worker="w0"))
+    assert given.state.best and trials(given, 25) == ([], None)
