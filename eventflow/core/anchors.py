@@ -98,10 +98,9 @@ def _sound_choice(state: RunState, worker: Worker, choice: ChooseAnchor) -> ev.A
     anchor = None if choice.action == "stop" else _chosen_anchor(state, worker, choice)
     if anchor is None or anchor.stage in state.withdrawn:
         return None
-    must_leave = lines.way_out(state, worker) is not None
-    return (
-        None if must_leave and lines.stays(state, worker, anchor, _action(state, choice, anchor)) else anchor
-    )
+    action = _action(state, choice, anchor)
+    stays = lines.stays(state, worker, anchor.stage, action, _second_parent(state, choice, anchor))
+    return None if stays and lines.way_out(state, worker) else anchor
 
 
 def _action(

@@ -132,8 +132,8 @@ def _first_rival(state: RunState, opened: ev.BranchOpened) -> int | None:
 def _since_gain(state: RunState, worker: Worker, opened: ev.BranchOpened) -> lines.SinceGain:
     """A line gets a new chance with a new researcher, at the user's word, and once it has stalled."""
     new_chance = opened.trigger in ("start", "handover", "user") or lines.is_stalled(state, worker)
-    if new_chance or not lines.stays(state, worker, opened.anchor, opened.action):
-        return lines.count_anew(state)
+    if new_chance or not lines.stays(state, worker, opened.anchor.stage, opened.action, opened.second_parent):
+        return lines.since_now(state, _first_rival(state, opened) or opened.anchor.stage)
     return copy(state.branch(worker).since_gain)
 
 
@@ -150,7 +150,9 @@ def on_branch_opened(state: RunState, event: ev.BranchOpened) -> None:
     worker.stage = event.anchor.stage
     if not event.current:
         worker.threads = [Thread(role=state.setup.team.lead, briefed_seq=state.seq)]
-        worker.draft = Draft(since_seq=state.seq, resources=worker.draft.resources)
+        keeps_files = event.chosen_by == "model" and event.anchor.seq == state.seq - 1
+        if not keeps_files:
+            worker.draft = Draft(since_seq=state.seq, resources=worker.draft.resources)
     elif researcher.converses:
         add_result(state, worker, len(event.plan))
     if event.action != "continue":

@@ -105,8 +105,7 @@ def on_steered(state: RunState, event: ev.Steered) -> None:
     state.barren_branches = 0
     challenge_anew(state)
     for worker in state.workers.values():
-        if worker.branch:
-            state.branch(worker).since_gain = lines.count_anew(state)
+        lines.count_anew(state, worker)
         for thread in worker.threads:
             if thread.fixed_chars:  # Otherwise its first prompt is still to be made, and will hold the text.
                 thread.notes.append(Exchange(seqs=[state.seq], chars=len(event.text) + NOTE_CHARS))
@@ -114,6 +113,7 @@ def on_steered(state: RunState, event: ev.Steered) -> None:
 
 def resume_conversation(state: RunState, worker: Worker) -> None:
     """Prompts are built anew, as the options and the team may have changed."""
+    lines.count_anew(state, worker)
     for thread in worker.threads:
         thread.briefed_seq = state.seq
         thread.unexplained = 0

@@ -13,6 +13,8 @@ import msgspec
 
 from eventflow.core import events as ev
 from eventflow.core.budget import Used, share_spent, used
+from eventflow.core.estimates import negligible
+from eventflow.core.values import gain
 
 if TYPE_CHECKING:
     from eventflow.core.stages import Stage
@@ -27,11 +29,14 @@ _LAST_CALLS = 3  # After a warning, to submit and note what it has.
 
 
 class SinceGain(msgspec.Struct, kw_only=True):
-    """What a line has taken since its last clear gain, in all of its branches."""
+    """What a worker has spent on its line since the last clear gain, in all branches."""
 
+    score: float | None  # Where the line stood then. Small gains over it add up to a clear one.
     used_before: Used
     results: int = 0
-    warned_at: int | None = None  # The run's calls when the researcher first heard of the stall.
+    calls: int = 0
+    stalled: bool = False  # The researcher has been told so.
+    last_calls: int = 0  # Since then, and since its last job.
 
 
 class WayOut(NamedTuple):
@@ -47,60 +52,74 @@ def line_of(state: RunState, number: int | None) -> int | None:
     return next((stage.number for stage in own), None)
 
 
-def stays(state: RunState, worker: Worker, anchor: ev.Anchor, action: str) -> bool:
+def stays(state: RunState, worker: Worker, stage: int | None, action: str, second_parent: int | None) -> bool:
     """Whether a branch that opens so goes on with the worker's line."""
-    line = line_of(state, anchor.stage)
-    is_draft = line is None and action == "redirect"
-    return line == line_of(state, worker.stage) and not is_draft and action != "combine"
+    parents = {line_of(state, stage), line_of(state, second_parent)} - {None}
+    own = line_of(state, worker.stage)
+    return parents == {own} if own else not parents and action != "redirect"
 
 
-def count_anew(state: RunState) -> SinceGain:
-    return SinceGain(used_before=used(state))
+def since_now(state: RunState, number: int | None) -> SinceGain:
+    stage = state.stage(number)
+    return SinceGain(score=stage.score if stage else None, used_before=used(state))
+
+
+def count_anew(state: RunState, worker: Worker) -> None:
+    if worker.branch:
+        state.branch(worker).since_gain = since_now(state, worker.stage)
 
 
 def count_result(state: RunState, worker: Worker, verdict: ev.GateDecided) -> None:
-    """Before the verdict makes a stage. A branch's first result, with nothing to beat, is no gain."""
-    branch = state.branch(worker)
-    ahead = verdict.accepted and not verdict.within_noise and (branch.rival is not None or verdict.gain)
-    clear = verdict.gain is None or verdict.gain > _CLEAR * (verdict.gain_error or 0.0)
-    if ahead and clear:
-        branch.since_gain = count_anew(state)
+    """A valid result has been rejected, or has become the worker's stage."""
+    since = state.branch(worker).since_gain
+    stage = state.stage(verdict.stage)
+    if stage and (line_of(state, stage.number) == stage.number or _gains(state, since, stage, verdict)):
+        count_anew(state, worker)
     else:
-        branch.since_gain.results += 1
+        since.results += 1
+
+
+def _gains(state: RunState, since: SinceGain, stage: Stage, verdict: ev.GateDecided) -> bool:
+    if since.score is None:
+        return True
+    in_all = gain(state.task.direction, stage.score, since.score)
+    if negligible(stage.score, since.score):
+        in_all = 0.0
+    # A timing drifts, so its lead in the race may show what the older score hides.
+    lead = max(in_all, verdict.gain or 0.0)
+    error = verdict.gain_error or stage.std_error or 0.0
+    return lead > max(_CLEAR * error, state.policy.least_gain)
+
+
+def count_call(state: RunState, worker: Worker) -> None:
+    since = state.branch(worker).since_gain
+    since.calls += 1
+    since.last_calls = since.last_calls + 1 if since.stalled and not state.commands_of(worker) else 0
+
+
+def must_warn(state: RunState, worker: Worker) -> bool:
+    """Work towards a line's first result may be slow, but has not stalled. Nor has a running job."""
+    if not (state.policy.rewinds and state.researcher_at(worker).converses) or state.commands_of(worker):
+        return False
+    since = state.branch(worker).since_gain
+    if since.stalled or since.results >= 2 * state.policy.plateau:
+        return True
+    ms_before, *_ = since.used_before
+    return (
+        since.calls >= _FEWEST_STALLED_CALLS
+        and state.clock_ms - ms_before >= _LEAST_STALLED_MS
+        and share_spent(state, since.used_before) >= _STALLED_SHARE
+        and (since.results > 0 or line_of(state, worker.stage) is not None)
+    )
 
 
 def is_stalled(state: RunState, worker: Worker) -> bool:
-    """Work towards the run's first result may be slow, but it has not stalled."""
-    if not (state.researcher_at(worker).converses and state.tries):
-        return False
-    since = state.branch(worker).since_gain
-    ms_before, calls_before, _, _ = since.used_before
-    costly = (
-        state.resources.calls - calls_before >= _FEWEST_STALLED_CALLS
-        and state.clock_ms - ms_before >= _LEAST_STALLED_MS
-        and share_spent(state, since.used_before) >= _STALLED_SHARE
-    )
-    return costly or since.results >= 2 * state.policy.plateau
-
-
-def should_finish(state: RunState, worker: Worker) -> bool:
-    role = state.role(worker)
-    may_finish = state.policy.rewinds and role is not None and "finish" in role.tools
-    return may_finish and is_stalled(state, worker)
-
-
-def count_warning(state: RunState, worker: Worker) -> None:
-    since = state.branch(worker).since_gain
-    if since.warned_at is None:
-        since.warned_at = state.resources.calls
+    return state.branch(worker).since_gain.stalled
 
 
 def must_finish(state: RunState, worker: Worker) -> bool:
     """A warning alone is not enough: a model that is deep in its trials goes on with them."""
-    warned_at = state.branch(worker).since_gain.warned_at
-    if warned_at is None or not should_finish(state, worker):
-        return False
-    return state.resources.calls - warned_at >= _LAST_CALLS * state.options.workers
+    return state.branch(worker).since_gain.last_calls >= _LAST_CALLS
 
 
 def drafts_wanted(state: RunState) -> int:

@@ -36,6 +36,7 @@ class Noise(msgspec.Struct, kw_only=True):
     squares: float = 0.0  # For timings, as shares of each tree's mean.
     degrees: int = 0
     first_mean: float = 0.0  # Of the scores that it was learned from.
+    first_std_dev: float = 0.0
 
 
 class Duel(msgspec.Struct, kw_only=True):
@@ -82,19 +83,21 @@ def std_dev(state: RunState, score: float | None = None) -> float:
     spread = math.sqrt(noise.squares / noise.degrees) if noise.degrees else 0.0
     near = score or (state.best.score if state.best else noise.first_mean)
     if state.task.basis != "timed":
-        return _local_std_dev(state, near) or spread * _scaling(state, near, spread)
+        return _local_std_dev(state, near) or _scaled_std_dev(state, near) or spread
     return spread * near
 
 
-def _scaling(state: RunState, score: float, spread: float) -> float:
+def _scaled_std_dev(state: RunState, score: float) -> float:
     """Until it is measured, a positive score that has improved manyfold is taken to vary in proportion.
 
     For a score that has risen, that may be too much. But a wide guess brings races, which put it right.
+    Zero for any other score.
     """
     first = state.noise.first_mean
+    spread = state.noise.first_std_dev
     has_a_true_zero = first > _SURELY_POSITIVE * spread and score > 0
     improved = gain(state.task.direction, score, first) > 0
-    return score / first if has_a_true_zero and improved and not alike(score, first) else 1.0
+    return spread * score / first if has_a_true_zero and improved and not alike(score, first) else 0.0
 
 
 def measured_near(state: RunState, score: float) -> bool:
@@ -128,6 +131,7 @@ def count_score(state: RunState, earlier: list[float], score: float) -> None:
     noise.degrees += 1
     if not noise.learned:
         noise.first_mean = mean(scores)
+        noise.first_std_dev = math.sqrt(noise.squares / noise.degrees)
 
 
 def is_noisy(state: RunState) -> bool:

@@ -171,7 +171,6 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
     if candidate:
         trials.count_score(state, worker, evaluated, verdict.stage)
         final_answer.add_candidate(state, candidate)
-        lines.count_result(state, worker, verdict)
         worker.draft.longest_ms = 0
         if not state.researcher_at(worker).sets_floor:
             state.tries += 1
@@ -185,6 +184,8 @@ def on_gate_decided(state: RunState, verdict: ev.GateDecided) -> None:
     else:
         _add_attempt(state, worker, evaluated, verdict)
         plan_revert(state, worker, evaluated, verdict.evaluation_seq)
+    if candidate:
+        lines.count_result(state, worker, verdict)
     if candidate and verdict.trace[-1].name == "better":
         made_ms = candidate.elapsed_ms + candidate.scoring_ms
         convergence.count_result(state, worker, made_ms, real_gain=_is_real_gain(state, verdict, best_before))

@@ -111,7 +111,7 @@ def _answer(
         refusal=refusal,
         detail=detail,
         budget_left=budget_left(state),
-        stalled=lines.should_finish(state, worker),
+        stalled=lines.must_warn(state, worker),
     )
 
 
@@ -197,7 +197,7 @@ def on_tool_finished(state: RunState, event: ev.ToolFinished) -> None:
 def on_tool_answered(state: RunState, event: ev.ToolAnswered) -> None:
     worker = state.worker_of(event)
     if event.stalled:
-        lines.count_warning(state, worker)
+        state.branch(worker).since_gain.stalled = True
     thread = worker.thread
     call = open_call(worker)
     action = call.call.action

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from eventflow.core import events as ev
-from eventflow.core import model_failures, trials
+from eventflow.core import lines, model_failures, trials
 from eventflow.core.actions import ChooseAnchor, ToolCall
 from eventflow.core.budget import charge_call, spent_on_calls
 from eventflow.core.compaction import limit_chars, plan_compaction
@@ -142,6 +142,7 @@ def on_model_replied(state: RunState, event: ev.ModelReplied) -> None:
     thread.must_compact = False
     thread.refused_chars = None
     state.setbacks.turns += 1
+    lines.count_call(state, worker)
     if event.calls:
         thread.exchanges.append(Exchange(seqs=[state.seq], chars=event.chars))
         worker.streaks.idle_replies = 0

@@ -3,7 +3,7 @@
 import pytest
 
 from eventflow.core import events as ev
-from eventflow.core.actions import ChooseAnchor, Finish, Note, Submit, ToolCall
+from eventflow.core.actions import Bash, ChooseAnchor, Finish, Note, Submit, ToolCall
 from eventflow.core.values import Evidence
 from tests.given import Given, first
 
@@ -140,3 +140,75 @@ def test_slow_work_towards_a_first_result_is_left_alone():
     given.then(ev.Evaluated(worker="w0", evidence=Evidence(valid=True, score=0.5), **facts))
     given.then(ev.StepProposed(worker="w0"))
     assert given.state.best and trials(given, 25) == ([], None)
+
+
+def test_a_first_result_and_a_new_best_after_a_redirect_start_the_count_anew():
+    given = Given(max_calls=100)
+    assert trials(given, 21) == ([], None)
+    assert not first(given.score(0.5), ev.ToolAnswered).stalled
+    trials(given, 17)
+    given.reply(Finish(reason="another idea", action="redirect", anchor="current"))
+    given.score(0.01)
+    assert trials(given, 10) == ([], None)
+
+
+def test_a_slow_draft_is_left_alone_too():
+    given = stalled(max_calls=100)
+    given.reply(choose())
+    assert trials(given, 30) == ([], None)
+
+
+def test_small_gains_add_up_to_a_clear_one():
+    given = Given()
+    for step in range(30):
+        given.reply(Submit(summary="try"))
+        evidence = Evidence(valid=True, score=100 - 1.5 * step, std_error=1.0)
+        facts = {"tree": f"t{step}", "artifact": f"a{step}", "artifact_kind": "file", "summary": "try"}
+        decisions = given.then(ev.Evaluated(worker="w0", evidence=evidence, **facts))
+        assert not first(decisions, ev.ToolAnswered).stalled
+
+
+def test_the_last_calls_begin_when_a_job_has_ended():
+    given = gained(max_calls=60)
+    assert trials(given, 15) == ([15], None)
+    job = given.start(Bash(command="train", background=True))
+    assert trials(given, 6) == ([], None)
+    given.then(ev.CommandFinished(worker="w0", command_seq=job, outcome="exited", exit_code=0))
+    worker = given.state.workers["w0"]
+    assert given.state.branch(worker).ended is None and given.state.branch(worker).since_gain.last_calls == 0
+
+
+def test_another_workers_calls_stall_no_one():
+    given = Given(max_calls=60, workers=2)
+    given.score(0.5, worker="w1")
+    trials(given, 20)
+    assert not first(given.reply(Note(topic="a", finding="b"), worker="w1"), ev.ToolAnswered).stalled
+
+
+def test_a_resume_takes_a_warning_back():
+    given = gained(max_calls=60)
+    assert trials(given, 16) == ([15, 16], None)
+    given.then(ev.PauseRequested(reason="user"))
+    given.then(ev.RunResumed(setup=given.state.setup))
+    given.then(ev.SnapshotTaken(worker="w0", tree="resumed", artifact=None))
+    assert trials(given, 10) == ([], None)
+
+
+def test_combining_a_line_with_itself_does_not_leave_it():
+    given = gained()
+    stall(given)
+    opened = first(given.reply(choose("best", "combine", combine_with=1)), ev.BranchOpened)
+    assert (opened.action, opened.chosen_by) == ("redirect", "rule")
+
+
+def test_files_that_are_kept_with_a_fresh_memory_still_fall_with_their_source():
+    given = Given(max_calls=24)
+    given.score(0.5)
+    given.reply(Finish(reason="next", action="redirect", anchor="start"))
+    given.score(0.6)
+    given.reply(Finish(reason="both", action="combine", anchor="stage:2", combine_with=1))
+    stall(given)
+    assert not first(given.reply(choose()), ev.BranchOpened).current
+    given.score(0.4)
+    decisions = given.then(ev.WithdrawalRequested(stage=1, reason="a leak"))
+    assert first(decisions, ev.StagesWithdrawn).stages == (1, 3)

@@ -162,3 +162,11 @@ def test_a_score_that_has_risen_manyfold_is_taken_to_vary_more_unless_it_began_a
     state = Given(task={"direction": "maximize"}).state
     noise.count_score(state, [first_scores[0]], first_scores[1])
     assert noise.std_dev(state, 10.0) == pytest.approx(factor * 0.02**0.5)
+
+
+def test_repeats_of_a_risen_score_are_not_scaled_a_second_time():
+    state = Given(task={"direction": "maximize"}).state
+    noise.count_score(state, [9.5], 10.5)
+    state.noise.learned = True
+    noise.count_score(state, [100.0], 103.0)
+    assert noise.std_dev(state, 100.0) == pytest.approx(10 * 0.5**0.5)

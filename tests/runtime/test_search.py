@@ -93,7 +93,6 @@ def test_a_stalled_line_gets_a_fresh_draft_or_else_a_fresh_memory(toy, out, tmp_
     with Scripted(replies) as server:
         research(toy, out, server, "--team", team, "--stop-at-score", 0)
     assert "This line of work has stalled" not in text_of(server.requests[3])
-    assert "this branch ends within three calls" in text_of(server.requests[5])
     assert "a `redirect` from `start`" in text_of(server.requests[6])
     assert query(out, "SELECT parent, score FROM stages") == [(None, 1), (None, 0)]
     assert_sound(out)
@@ -103,3 +102,13 @@ def test_a_stalled_line_gets_a_fresh_draft_or_else_a_fresh_memory(toy, out, tmp_
     assert "the next branch gets a fresh memory" in text_of(server.requests[6])
     assert len(server.requests[4]["messages"]) > len(server.requests[7]["messages"]) == 2
     assert query(tmp_path / "late", "SELECT parent, score FROM stages") == [(None, 1), (1, 0)]
+
+
+def test_a_model_is_warned_before_its_stalled_branch_ends(toy, out, tmp_path):
+    team = team_with(tmp_path / "hasty", plateau=2)
+    stay = call("finish", reason="more to try", anchor="current", action="continue")
+    replies = [answer(1), answer(2), stay, answer(3), stay, answer(4), stay, answer(5), note("a", "b")]
+    with Scripted(replies) as server:
+        research(toy, out, server, "--team", team, "--max-calls", len(replies))
+    warned = ["this branch ends within three calls" in text_of(request) for request in server.requests]
+    assert warned == [False] * 8 + [True]
