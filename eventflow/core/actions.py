@@ -18,7 +18,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True, tag_field="tool"):
 class Bash(Tool, frozen=True, kw_only=True, tag="bash"):
     """Run a command in a fresh shell in the workspace. timeout is in seconds. cpus and gpus default to
     your share, and it waits until they are free; with 0 it waits for none. With background, it becomes a
-    job and you carry on. Beside your own job, a command gets no GPU unless it is a job too."""
+    job and you carry on. Beside your own job, a command gets no GPU unless it is a job too. Output over
+    12,000 characters loses its middle."""
 
     command: str
     timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None
