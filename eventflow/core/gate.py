@@ -181,6 +181,9 @@ def _in_terms_of_noise(state: RunState, worker: Worker, lead: races.Lead, rival:
         f"a gain of {format_estimate(lead.gain, lead.error)} on {count} seed{'' if count == 1 else 's'}, "
         f"where the noise of one is {spread}"
     )
+    level = format_within(noise.level(state, rival), lead.error)
+    if level != format_within(rival.score, lead.error):
+        figures += f"; that stage now averages {level}"
     if races.wins(state, lead):
         return f"ahead of stage {rival.number}: {figures}"
     if lead.gain > 0:

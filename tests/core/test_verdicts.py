@@ -128,7 +128,8 @@ def test_a_lucky_single_score_is_measured_again_when_a_result_comes_close_behind
     assert first(run.score(10.5), ev.MeasurementRequested).stage == 2
     for score in (13.0, 10.0, 10.5):
         measured(score)
-    assert first(measured(13.0), ev.GateDecided).accepted and run.state.best_number == 3
+    verdict = first(measured(13.0), ev.GateDecided)
+    assert verdict.best and verdict.reason.endswith("that stage now averages 12.0")
 
 
 class Scores(Given):
