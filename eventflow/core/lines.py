@@ -98,18 +98,21 @@ def count_call(state: RunState, worker: Worker) -> None:
 
 
 def must_warn(state: RunState, worker: Worker) -> bool:
-    """Work towards a line's first result may be slow, but has not stalled. Nor has a running job."""
-    if not (state.policy.rewinds and state.researcher_at(worker).converses) or state.commands_of(worker):
+    """Work towards the run's first result may be slow, but has not stalled. Nor has a running job."""
+    if not (state.policy.rewinds and state.researcher_at(worker).converses and state.tries):
+        return False
+    if state.commands_of(worker):
         return False
     since = state.branch(worker).since_gain
     if since.stalled or since.results >= 2 * state.policy.plateau:
         return True
     ms_before, *_ = since.used_before
+    has_a_result = since.results > 0 or line_of(state, worker.stage) is not None
+    allowance = 1 if has_a_result else 2  # A draft takes longer than a change.
     return (
-        since.calls >= _FEWEST_STALLED_CALLS
-        and state.clock_ms - ms_before >= _LEAST_STALLED_MS
-        and share_spent(state, since.used_before) >= _STALLED_SHARE
-        and (since.results > 0 or line_of(state, worker.stage) is not None)
+        since.calls >= allowance * _FEWEST_STALLED_CALLS
+        and state.clock_ms - ms_before >= allowance * _LEAST_STALLED_MS
+        and share_spent(state, since.used_before) >= allowance * _STALLED_SHARE
     )
 
 

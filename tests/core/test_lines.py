@@ -152,10 +152,10 @@ def test_a_first_result_and_a_new_best_after_a_redirect_start_the_count_anew():
     assert trials(given, 10) == ([], None)
 
 
-def test_a_slow_draft_is_left_alone_too():
+def test_a_later_draft_has_twice_as_long_for_its_first_result():
     given = stalled(max_calls=100)
     given.reply(choose())
-    assert trials(given, 30) == ([], None)
+    assert trials(given, 50) == ([40, 41, 42, 43], 43)
 
 
 def test_small_gains_add_up_to_a_clear_one():
