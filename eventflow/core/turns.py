@@ -71,6 +71,8 @@ def _next_model_turn(state: RunState, worker: Worker, purpose: ev.Purpose) -> ev
             return None
     if spent_on_calls(state):
         return None
+    if compaction and state.resources.calls + 1 == state.options.max_calls:
+        return _compact_by_rule(worker, compaction)  # The last call is better spent on research.
     return ev.TurnRequested(
         worker=worker.name,
         purpose="fold" if compaction else purpose,
@@ -85,7 +87,11 @@ def _finish_compaction(worker: Worker, compaction: ev.Compaction, summary: str) 
     if summary:
         text = clip(summary, compaction.limit_chars)
         return ev.PromptCompacted(worker=worker.name, compaction=compaction, by="model", text=text)
-    # A turn with no model is answered by a rule.
+    return _compact_by_rule(worker, compaction)
+
+
+def _compact_by_rule(worker: Worker, compaction: ev.Compaction) -> ev.Event:
+    """A turn with no model is answered by a rule."""
     return ev.TurnRequested(
         worker=worker.name, purpose="fold", role=worker.thread.role, compaction=compaction
     )

@@ -51,6 +51,8 @@ def test_the_recordings_hold_what_their_names_say():
     assert seqs("outage", ev.RunPaused, lambda event: event.reason == "provider")
     assert seqs("folding", ev.PromptCompacted) and seqs("baseline", ev.Blended)
     assert len(seqs("long", ev.ModelReplied)) == 80 and len(seqs("long", ev.PromptCompacted)) == 8
+    rewinds = [one for one in events_of(REPLAY / "long.db", ev.BranchOpened)[2:] if not one.current]
+    assert [one.action for one in rewinds] == ["redirect", "combine", "continue", "combine"]
     assert seqs("format-1", ev.BlobsDropped)
 
 

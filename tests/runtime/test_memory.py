@@ -78,3 +78,14 @@ def test_the_log_holds_each_exact_prompt_but_each_message_only_once(toy, out):
     for prompt, request in zip(prompts, server.requests, strict=True):
         assert text_of({"messages": prompt}) == text_of(request)
     assert sum(len(event.messages) for _, event in sent) == len(prompts[-1])
+
+
+def test_the_last_call_is_not_spent_on_a_summary(toy, out, tmp_path):
+    def run(folder, max_calls):
+        with Scripted(playing([answer(1), *chatty(20)])) as server:
+            research(toy, folder, server, "--max-calls", max_calls, "--context", 6_000)
+        return [bool(offered(request)) for request in server.requests]
+
+    first_summary = run(out, 16).index(False) + 1
+    assert run(tmp_path / "short", first_summary) == [True] * first_summary
+    assert [one.by for one in events_of(tmp_path / "short", ev.PromptCompacted)] == ["rule"]
