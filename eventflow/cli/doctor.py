@@ -4,7 +4,6 @@ import sys
 from typing import Any
 
 import click
-import msgspec
 
 from eventflow.cli import parameters as p
 from eventflow.cli.defaults import CommandWithDefaults
@@ -25,6 +24,8 @@ def doctor(as_json: bool, **values: Any) -> None:
     \b
     Example: eventflow doctor
     """
+    import msgspec
+
     from eventflow.core.options import Options
     from eventflow.runtime.doctor import examine
 

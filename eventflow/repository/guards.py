@@ -102,12 +102,14 @@ def _gap_in_the_check(settings: Settings, files: Survey) -> str | None:
     advice = "Read the changes, or --protect it."
     if settings.basis == "timed" and not settings.check:
         return "No --check shows that the faster code is still right. Doing nothing would be fastest."
-    scripts = editable([*words_of(settings.command), *_runner_files(settings.command)])
-    if settings.basis == "timed" and scripts:
-        return f"The researcher can edit {scripts[0]}, and so what is timed. {advice}"
-    checks = [*editable(_runner_files(settings.check)), *_edited_tests(settings.edit)]
-    if settings.check and checks:
-        return f"The researcher can edit {checks[0]}, and so what --check tests. {advice}"
+    if settings.basis == "timed":
+        scripts = editable([*words_of(settings.command), *_runner_files(settings.command)])
+        if scripts:
+            return f"The researcher can edit {scripts[0]}, and so what is timed. {advice}"
+    if settings.check:
+        checks = [*editable(_runner_files(settings.check)), *_edited_tests(settings.edit)]
+        if checks:
+            return f"The researcher can edit {checks[0]}, and so what --check tests. {advice}"
     if settings.score and (shared := editable(sorted(_sources_of(settings.score, settings, files)))):
         return (
             f"--score uses the original {shared[0]}, which the researcher can edit. "
