@@ -48,12 +48,14 @@ def open_branch(state: RunState, worker: Worker) -> ev.BranchOpened:
         return opened(trigger=cause, anchor=state.start, action="redirect", chosen_by="rule")
     choice = worker.next_branch.choice
     if choice and (anchor := _sound_choice(state, worker, choice)):
+        second_parent = _second_parent(state, choice, anchor)
+        action: Literal["continue", "redirect"] = "redirect" if choice.action == "redirect" else "continue"
         return opened(
             trigger=cause,
             anchor=anchor,
             current=anchor.seq == state.seq and not lines.is_stalled(state, worker),
-            action=_action(state, choice, anchor),
-            second_parent=_second_parent(state, choice, anchor),
+            action="combine" if second_parent else action,
+            second_parent=second_parent,
             chosen_by="model" if researcher.metered else "rule",
             bottleneck=choice.bottleneck,
             plan=choice.plan,
@@ -98,17 +100,8 @@ def _sound_choice(state: RunState, worker: Worker, choice: ChooseAnchor) -> ev.A
     anchor = None if choice.action == "stop" else _chosen_anchor(state, worker, choice)
     if anchor is None or anchor.stage in state.withdrawn:
         return None
-    action = _action(state, choice, anchor)
-    stays = lines.stays(state, worker, anchor.stage, action, _second_parent(state, choice, anchor))
+    stays = lines.stays(state, worker, anchor.stage, choice.action, _second_parent(state, choice, anchor))
     return None if stays and lines.way_out(state, worker) else anchor
-
-
-def _action(
-    state: RunState, choice: ChooseAnchor, anchor: ev.Anchor
-) -> Literal["continue", "redirect", "combine"]:
-    if _second_parent(state, choice, anchor):
-        return "combine"
-    return "redirect" if choice.action == "redirect" else "continue"
 
 
 def _second_parent(state: RunState, choice: ChooseAnchor, anchor: ev.Anchor) -> int | None:

@@ -129,11 +129,13 @@ def _first_rival(state: RunState, opened: ev.BranchOpened) -> int | None:
     return state.ranked(parents)[0].number if parents else None
 
 
-def _since_gain(state: RunState, worker: Worker, opened: ev.BranchOpened) -> lines.SinceGain:
+def _since_gain(
+    state: RunState, worker: Worker, opened: ev.BranchOpened, rival: int | None
+) -> lines.SinceGain:
     """A line gets a new chance with a new researcher, at the user's word, and once it has stalled."""
     new_chance = opened.trigger in ("start", "handover", "user") or lines.is_stalled(state, worker)
     if new_chance or not lines.stays(state, worker, opened.anchor.stage, opened.action, opened.second_parent):
-        return lines.since_now(state, _first_rival(state, opened) or opened.anchor.stage)
+        return lines.since_now(state, rival or opened.anchor.stage)
     return copy(state.branch(worker).since_gain)
 
 
@@ -141,8 +143,8 @@ def on_branch_opened(state: RunState, event: ev.BranchOpened) -> None:
     worker = state.worker_of(event)
     researcher = state.traits[event.researcher]
     assert event.branch == len(state.branches) + 1
-    since_gain = _since_gain(state, worker, event)
     rival = _first_rival(state, event)
+    since_gain = _since_gain(state, worker, event, rival)
     state.branches.append(Branch(opened=event, opened_seq=state.seq, rival=rival, since_gain=since_gain))
     if not researcher.sets_floor:
         state.floor_set = True

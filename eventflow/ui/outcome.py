@@ -104,8 +104,7 @@ def _useful_resume(state: RunState, ending: ev.ResearchEnded) -> tuple[str, str]
     if ending.cause and ending.reason == "patience":
         higher_limit = ""  # More patience would only meet the same cause again.
     if ending.cause and (fix := CAUSES[ending.cause].option):
-        purpose = "go on, with more time" if ending.cause == "short_of_time" else "go on, with that fixed"
-        return f"{fix} {higher_limit}".rstrip(), purpose
+        return f"{fix} {higher_limit}".rstrip(), CAUSES[ending.cause].purpose
     if higher_limit:
         return higher_limit, "go on, with a higher total"
     if not (state.researcher.sets_floor and state.stages):

@@ -30,6 +30,7 @@ class Advice(NamedTuple):
     cause: str
     remedy: str
     option: str = ""  # For `resume`.
+    purpose: str = "go on, with that fixed"  # Of that `resume`.
 
 
 CAUSES: dict[ev.Cause, Advice] = {
@@ -65,7 +66,9 @@ CAUSES: dict[ev.Cause, Advice] = {
         "the floor could not be measured",
         "Fix that command and start a new run, or resume with the --python or --mount that it lacks.",
     ),
-    "short_of_time": Advice("the baseline's other ideas need more time", "", "--time DURATION"),
+    "short_of_time": Advice(
+        "the baseline's other ideas need more time", "", "--time DURATION", "go on, with more time"
+    ),
 }
 PAUSES: dict[ev.PauseReason, str] = {
     "signal": "it got a signal",
