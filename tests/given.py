@@ -111,6 +111,13 @@ class Given:
             )
         )
 
+    def measure(self, score):
+        """Answer the measurement that w0 has asked for."""
+        asked = self.state.workers["w0"].request
+        return self.then(
+            ev.Measured(worker="w0", score=score, purpose=asked.purpose, stage=asked.stage, seed=asked.seed)
+        )
+
     def finish(self, worker="w0"):
         """End the branch, and give no usable answer to the question that follows."""
         self.reply(Finish(reason="spent"), worker=worker)

@@ -115,9 +115,9 @@ def events_of(run, kind=object):
         return [event for event in history.events() if isinstance(event, kind)]
 
 
-def wait_until(condition):
+def wait_until(condition, seconds=60):
     """Block until a condition gives something true, and return that."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)

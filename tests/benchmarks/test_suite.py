@@ -31,8 +31,9 @@ def held(folder, gate):
 
 
 def wait_until_held(run):
-    wait_until((run / "workers").exists)
-    wait_until(lambda: any(one.process for one in state_of(run).commands.values()))
+    wait_until(
+        lambda: (run / "workers").exists() and any(one.process for one in state_of(run).commands.values())
+    )
 
 
 def rows_of(out):

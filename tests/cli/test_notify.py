@@ -56,7 +56,7 @@ def test_the_result_is_in_place_when_a_best_is_told(toy, out, monkeypatch):
         if not Path("answered").exists():
             Path("answered").touch()
             return answer(3)
-        wait_until(Path("seen").exists)
+        wait_until(Path("seen").exists, seconds=30)
         return call("bash", command="true")
 
     with Scripted(script) as server:
@@ -116,10 +116,10 @@ def test_a_killed_run_leaves_no_hook_behind_and_stop_tells_its_end(toy, out):
         eventflow.run(toy, out=out, model="scripted", base_url=server.url, notify=hook, detach=True)
         _, pid = RunFolder(out).holder()
         try:
-            wait_until(Path("hanging").exists)
+            wait_until(Path("hanging").exists, seconds=30)
         finally:
             os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not processes_with(sleep))
+    wait_until(lambda: not processes_with(sleep), seconds=30)
     cli("stop", out)
     assert told() == [("best", 3), ("ended", 3)]
 

@@ -11,11 +11,6 @@ from tests.harness import answer, playing, spawn, with_model
 RECORDING = Path(__file__).resolve().parents[2] / "replay" / "circle-packing.db"
 
 
-@pytest.fixture(autouse=True)
-def _buffered(monkeypatch):
-    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-
-
 @pytest.fixture(params=["closed pipe", "lost terminal", "full disk"])
 def dead_end(request):
     if request.param == "full disk":

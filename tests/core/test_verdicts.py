@@ -95,40 +95,26 @@ def test_the_noise_of_a_timing_shrinks_with_the_time():
 def test_a_timing_is_judged_beside_its_rivals_and_not_against_an_older_one():
     """The machine is twice as slow after the floor, and the change saves a fifth of the time."""
     run = Given(task={"basis": "timed", "rebuild": "make", "repeats": 5})
-
-    def measured(score):
-        asked = run.state.workers["w0"].request
-        return run.then(
-            ev.Measured(worker="w0", score=score, purpose=asked.purpose, stage=asked.stage, seed=0)
-        )
-
     run.score(1.0)
-    measured(1.01)
-    measured(0.99)
+    run.measure(1.01)
+    run.measure(0.99)
     assert first(run.score(1.6), ev.MeasurementRequested).stage == 1
-    measured(2.0)
-    decisions = measured(1.6)
+    run.measure(2.0)
+    decisions = run.measure(1.6)
     assert first(decisions, ev.GateDecided).accepted and run.state.best.score == 1.6
 
 
 def test_a_lucky_single_score_is_measured_again_when_a_result_comes_close_behind():
     run = Given(task={"rebuild": "make", "repeats": 5})
-
-    def measured(score):
-        asked = run.state.workers["w0"].request
-        return run.then(
-            ev.Measured(worker="w0", score=score, purpose=asked.purpose, stage=asked.stage, seed=asked.seed)
-        )
-
     run.score(20.0)
-    measured(21.0)
-    measured(19.0)
+    run.measure(21.0)
+    run.measure(19.0)
     assert first(run.score(10.0), ev.GateDecided).accepted  # Its true score is 13.
     assert not first(run.score(13.0), ev.GateDecided).accepted  # A clear loser costs nothing more.
     assert first(run.score(10.5), ev.MeasurementRequested).stage == 2
     for score in (13.0, 10.0, 10.5):
-        measured(score)
-    verdict = first(measured(13.0), ev.GateDecided)
+        run.measure(score)
+    verdict = first(run.measure(13.0), ev.GateDecided)
     assert verdict.best and verdict.reason.endswith("that stage now averages 12.0")
 
 

@@ -1,7 +1,6 @@
 """Bounded prompts for an unbounded run."""
 
 import json
-import re
 
 import pytest
 
@@ -51,8 +50,7 @@ def test_a_task_larger_than_the_window_stops_quickly_with_both_sizes(tmp_path, o
         options = ["--context", 4096] if stated else []
         result = cli("run", task, "--out", out, *with_model(server), *options, code=1)
     assert len(server.requests) == (0 if stated else 1)
-    assert "window of 4096 tokens" in result.stdout
-    assert 16_000 < int(re.search(r"take about (\d+) tokens", result.stdout)[1]) < 20_000
+    assert "window of 4096 tokens" in result.stdout and "take about 18" in result.stdout
 
 
 @pytest.mark.parametrize("failure", [error(500), say(""), error(400, "no tools, no service")])

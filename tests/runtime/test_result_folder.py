@@ -19,8 +19,8 @@ def published(out, score):
     """The answer is in place, and the spare copy is whole."""
     artifact = out / "result" / "answer.txt"
     spare = out / "cache" / "spare" / "code-0"
-    wait_until(lambda: artifact.exists() and artifact.read_text() == str(score))
-    wait_until(lambda: (spare / "sub" / "x").exists() and not (out / "cache" / "result").exists())
+    wait_until(lambda: artifact.exists() and artifact.read_text() == str(score), seconds=30)
+    wait_until(lambda: (spare / "sub" / "x").exists() and not (out / "cache" / "result").exists(), seconds=30)
 
 
 @pytest.fixture
